@@ -1,0 +1,122 @@
+/* libgpusum: add arrays on gpu-sum workers.
+ *
+ * Every job that the library accepts completes exactly once, with the right sum or an error. From
+ * the call that takes a job until its completion, the job's arrays belong to the library: do not
+ * write the operands, touch the output, or free either. Afterwards the library never touches them.
+ * After a failure each element of the output holds either its old value or its sum; in a shared
+ * block it may hold anything.
+ *
+ * Any number of threads may use one client at once; only gpusum_close must be called alone. A
+ * client does not cross fork(): in the child, calls fail and gpusum_close does nothing. The library
+ * never prints, exits, handles signals or changes process-wide settings.
+ *
+ * A function that returns a status also writes it, with a message, to `err` unless that is NULL. */
+#ifndef GPUSUM_H
+#define GPUSUM_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <gpusum_types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GPUSUM_API __attribute__((visibility("default")))
+
+#define GPUSUM_DEFAULT_ENDPOINT "tcp://127.0.0.1:5757"
+
+/* The most jobs that may be submitted and not yet collected. */
+#define GPUSUM_MAX_JOBS (1 << 22)
+
+typedef struct gpusum_client gpusum_client;
+
+/* Set `size` to sizeof(gpusum_options). Any other field left zero takes its default. */
+typedef struct gpusum_options {
+    size_t size;
+    double timeout;              /* seconds without progress before a job fails; 10 */
+    const char *key_file;        /* this client's secret key, from `gpu-sum keygen`; plain text */
+    const char *worker_key_file; /* the workers' public key; goes with key_file */
+    unsigned lanes;              /* most connections to each endpoint, up to 64; from the cores */
+    size_t chunk_size;           /* most bytes of each operand of a pair in a message; 1 MiB */
+} gpusum_options;
+
+/* One sum: out[i] = the sum of the operands' [i]. Fields left zero take their defaults. Arrays need
+ * no alignment. `out` may be one of the operands if the element sizes match, and must not overlap
+ * them otherwise. */
+typedef struct gpusum_job {
+    uint64_t tag; /* comes back in the completion */
+    gpusum_type type;
+    gpusum_type out_type; /* a wider type for the result */
+    size_t count;         /* elements in each array */
+    void *out;
+
+    /* Either a pair, or a list of 2 to GPUSUM_MAX_OPERANDS. The two lists are copied. */
+    const void *a, *b;
+    const void *const *operands;
+    size_t operand_count;
+    const double *weights; /* one for each operand, or NULL */
+
+    bool mean; /* divide by the sum of the weights, or by the number of operands */
+    gpusum_overflow overflow;
+    uint64_t reserved[2]; /* zero */
+} gpusum_job;
+
+typedef struct gpusum_completion {
+    uint64_t tag;
+    gpusum_error error; /* error.status is GPUSUM_OK when the output holds the sum */
+} gpusum_completion;
+
+/* Connects to a comma-separated list of tcp:// and ipc:// endpoints, and returns once a worker has
+ * answered. NULL endpoints mean $GPUSUM_ENDPOINT, or else GPUSUM_DEFAULT_ENDPOINT. `options` may be
+ * NULL. */
+GPUSUM_API gpusum_status gpusum_connect(gpusum_client **client, const char *endpoints,
+                                        const gpusum_options *options, gpusum_error *err);
+
+/* Abandons unfinished jobs and frees the client with all its blocks. NULL is allowed. */
+GPUSUM_API void gpusum_close(gpusum_client *client);
+
+/* out = a + b. Blocks until it is done. */
+GPUSUM_API gpusum_status gpusum_add(gpusum_client *client, gpusum_type type, const void *a,
+                                    const void *b, void *out, size_t count, gpusum_error *err);
+
+/* Runs any one job. Blocks until it is done. */
+GPUSUM_API gpusum_status gpusum_sum(gpusum_client *client, const gpusum_job *job,
+                                    gpusum_error *err);
+
+/* Starts a batch in the background: all of it, or on an error none of it. Jobs run in any order, so
+ * none may write what another reads or writes. `jobs` itself is free for reuse on return. */
+GPUSUM_API gpusum_status gpusum_submit(gpusum_client *client, const gpusum_job *jobs, size_t count,
+                                       gpusum_error *err);
+
+/* Collects up to `capacity` completions of submitted jobs, and sets `*count`. Waits for the first
+ * for up to `timeout_ms` (-1: no limit), but not at all when every job has been collected. Finding
+ * none is not an error. */
+GPUSUM_API gpusum_status gpusum_wait(gpusum_client *client, gpusum_completion *completions,
+                                     size_t capacity, size_t *count, int timeout_ms,
+                                     gpusum_error *err);
+
+/* A descriptor that polls as readable while completions wait. Do not read or close it. */
+GPUSUM_API int gpusum_fd(const gpusum_client *client);
+
+/* Gives a zeroed, page-aligned block. When the client's only endpoint is ipc://, the worker shares
+ * and pins it, and arrays anywhere in it skip the socket. Otherwise it is ordinary memory. */
+GPUSUM_API gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer,
+                                      gpusum_error *err);
+
+/* Frees a block, unless an unfinished job uses it. NULL is allowed. */
+GPUSUM_API gpusum_status gpusum_free(gpusum_client *client, void *pointer, gpusum_error *err);
+
+/* One worker's devices, settings and counters as JSON text, which the caller frees with free(). */
+GPUSUM_API gpusum_status gpusum_info(gpusum_client *client, char **json, gpusum_error *err);
+
+/* "ok", "invalid" ... */
+GPUSUM_API const char *gpusum_status_name(gpusum_status status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

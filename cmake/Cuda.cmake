@@ -1,0 +1,1 @@
+set(GPUSUM_HAVE_CUDA OFF)

@@ -1,0 +1,2 @@
+add_library(common STATIC error.c host.c)
+target_link_libraries(common PUBLIC Threads::Threads m)

@@ -1,0 +1,55 @@
+#include "common/host.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <time.h>
+
+#include "common/error.h"
+#include "common/util.h"
+
+nanos clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+int clock_poll_timeout(nanos deadline)
+{
+    if (deadline == NEVER)
+        return -1;
+    nanos left = deadline - clock_now();
+    return left <= 0 ? 0 : (int)MIN(howmany(left, MILLISECOND), INT_MAX);
+}
+
+bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, nanos deadline)
+{
+    if (deadline == NEVER)
+        return pthread_cond_wait(cond, lock) == 0;
+    struct timespec until = {.tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND};
+    return pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &until) == 0;
+}
+
+unsigned host_cores(void)
+{
+    cpu_set_t allowed[8]; /* room for 8,192 cores */
+    if (sched_getaffinity(0, sizeof allowed, allowed) != 0)
+        return 1;
+    return (unsigned)CPU_COUNT_S(sizeof allowed, allowed);
+}
+
+gpusum_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg,
+                           gpusum_error *err)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(thread, NULL, run, arg);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (code)
+        return FAIL(err, GPUSUM_SYSTEM, "cannot start the thread %s: %s", name, strerror(code));
+    pthread_setname_np(*thread, name);
+    return GPUSUM_OK;
+}

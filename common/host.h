@@ -1,0 +1,38 @@
+/* The clock, cores and threads of this host. */
+#ifndef COMMON_HOST_H
+#define COMMON_HOST_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include <gpusum_types.h>
+
+/* Times and durations are nanoseconds on the monotonic clock. */
+typedef int64_t nanos;
+#define MICROSECOND ((nanos)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+#define NEVER INT64_MAX
+
+nanos clock_now(void);
+
+/* The timeout for poll() that ends at `deadline`: rounded up, and -1 for NEVER. */
+int clock_poll_timeout(nanos deadline);
+
+static inline double seconds(nanos duration)
+{
+    return (double)duration / (double)SECOND;
+}
+
+/* Waits on `cond`. False when `deadline` has passed. */
+bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, nanos deadline);
+
+/* The cores that this process may run on. */
+unsigned host_cores(void);
+
+/* Starts a thread with every signal blocked. `name` has at most 15 characters. */
+gpusum_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg,
+                           gpusum_error *err);
+
+#endif

@@ -1,0 +1,32 @@
+/* Look-ups in the lists of gpusum_types.h. */
+#ifndef PROTOCOL_NAMES_H
+#define PROTOCOL_NAMES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include <gpusum_types.h>
+
+enum type_kind { TYPE_SIGNED, TYPE_UNSIGNED, TYPE_FLOAT };
+
+/* Types are numbered 1 to TYPE_COUNT, and statuses 0 to STATUS_COUNT - 1. */
+#define NAMES_COUNT(...) +1 /* NOLINT(bugprone-macro-parentheses) */
+enum { TYPE_COUNT = GPUSUM_TYPES(NAMES_COUNT), STATUS_COUNT = GPUSUM_STATUSES(NAMES_COUNT) };
+
+/* " i8 u8 ... f64", for messages. */
+#define NAMES_TYPE(NAME, number, name, bytes, kind) " " #name
+#define TYPE_NAMES GPUSUM_TYPES(NAMES_TYPE)
+
+bool type_valid(unsigned number);
+
+/* These take valid types only. */
+const char *type_name(gpusum_type type);
+size_t type_size(gpusum_type type);
+enum type_kind type_kind(gpusum_type type);
+
+/* Finds a type by its name. */
+bool type_parse(const char *name, gpusum_type *type);
+
+const char *status_name(gpusum_status status);
+
+#endif

@@ -1,0 +1,254 @@
+#include "protocol/wire.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "protocol/names.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+               "headers and arrays are little-endian, and are used as they are");
+
+#define MAGIC "GSUM"
+
+enum { FLAG_WEIGHTS = 1, FLAG_MEAN = 2, FLAG_PLACES = 4, FLAGS_KNOWN = 7 };
+
+/* The start of every header, in every version. */
+struct preamble {
+    char magic[4];
+    uint16_t version;
+    uint16_t code; /* the operation, or the status */
+    uint64_t id;
+};
+
+struct request_header {
+    struct preamble preamble;
+    uint64_t count;
+    uint16_t operands;
+    uint8_t type, out_type, overflow, reserved0;
+    uint16_t flags;
+    uint64_t reserved1[2];
+};
+
+struct reply_header {
+    struct preamble preamble;
+    uint64_t element;
+    uint64_t reserved;
+};
+
+_Static_assert(sizeof(struct request_header) == WIRE_REQUEST_SIZE, "no padding");
+_Static_assert(sizeof(struct reply_header) == WIRE_REPLY_SIZE, "no padding");
+_Static_assert(sizeof(struct wire_place) == WIRE_TOKEN_SIZE + 8, "no padding");
+
+bool wire_token_set(const struct wire_token *token)
+{
+    return memcmp(token, &(struct wire_token){{0}}, sizeof *token) != 0;
+}
+
+struct wire_place wire_place(const struct wire_request *request, unsigned index)
+{
+    struct wire_place place = {0};
+    if (request->places)
+        memcpy(&place, (const char *)request->places + index * sizeof place, sizeof place);
+    return place;
+}
+
+/* Copies a header of `size` bytes out of `frame`. The preamble is copied even if that fails. */
+static gpusum_status read_header(void *header, size_t size, struct wire_frame frame,
+                                 gpusum_error *err)
+{
+    const struct preamble *preamble = header;
+    if (frame.size < sizeof *preamble || memcmp(frame.data, MAGIC, 4) != 0)
+        return FAIL(err, GPUSUM_INVALID,
+                    "the first frame is not a header: %zu bytes that start with the magic " MAGIC,
+                    size);
+    memcpy(header, frame.data, MIN(size, frame.size));
+    if (preamble->version != WIRE_VERSION)
+        return FAIL(err, GPUSUM_PROTOCOL, "protocol version %u is not supported, only version %d",
+                    preamble->version, WIRE_VERSION);
+    if (frame.size != size)
+        return FAIL(err, GPUSUM_INVALID, "the header has %zu bytes, not %zu", frame.size, size);
+    return GPUSUM_OK;
+}
+
+void wire_encode_request(unsigned char header[WIRE_REQUEST_SIZE],
+                         const struct wire_request *request)
+{
+    const struct sum_spec *spec = &request->spec;
+    struct request_header fields = {
+        .preamble = {MAGIC, WIRE_VERSION, request->operation, request->id},
+        .count = request->count,
+        .operands = spec->operands,
+        .type = spec->type,
+        .out_type = spec->out_type,
+        .overflow = spec->overflow,
+        .flags = (spec->weights ? FLAG_WEIGHTS : 0) | (spec->mean ? FLAG_MEAN : 0) |
+                 (request->places ? FLAG_PLACES : 0),
+    };
+    memcpy(header, &fields, sizeof fields);
+}
+
+/* The frames of a message that are yet to be decoded. */
+struct reader {
+    const struct wire_frame *next;
+    size_t left;
+};
+
+static gpusum_status read_table(struct reader *reader, const char *name, size_t size,
+                                const void **table, gpusum_error *err)
+{
+    if (!reader->left)
+        return FAIL(err, GPUSUM_INVALID, "the %s frame is missing", name);
+    if (reader->next->size != size)
+        return FAIL(err, GPUSUM_INVALID, "the %s frame has %zu bytes, not %zu", name,
+                    reader->next->size, size);
+    *table = reader->next++->data;
+    reader->left--;
+    return GPUSUM_OK;
+}
+
+/* Sets `*framed` if array `index` travels in a frame. Once this passes, no size overflows. */
+static gpusum_status check_array(const struct wire_request *request, unsigned index,
+                                 gpusum_type type, bool *framed, gpusum_error *err)
+{
+    struct wire_place place = wire_place(request, index);
+    *framed = !wire_token_set(&place.token);
+    if (*framed && place.offset)
+        return FAIL(err, GPUSUM_INVALID, "place %u has an offset but no token", index);
+    size_t limit = *framed ? WIRE_MAX_FRAME : WIRE_MAX_SHARED;
+    if (request->count > limit / type_size(type))
+        return FAIL(err, GPUSUM_LIMIT,
+                    "a count of %" PRIu64 " %s elements is over the limit of %zu MiB an array; "
+                    "send it in parts",
+                    request->count, type_name(type), limit / MIB);
+    return GPUSUM_OK;
+}
+
+static gpusum_status check_arrays(const struct wire_request *request, struct reader reader,
+                                  gpusum_error *err)
+{
+    const struct sum_spec *spec = &request->spec;
+    size_t expected = 0;
+    for (unsigned i = 0; i <= spec->operands; i++) {
+        bool framed, operand = i < spec->operands;
+        gpusum_status status =
+            check_array(request, i, operand ? spec->type : spec->out_type, &framed, err);
+        if (status)
+            return status;
+        expected += operand && framed;
+    }
+    if (reader.left != expected)
+        return FAIL(err, GPUSUM_INVALID, "the request has %zu operand frames, not %zu", reader.left,
+                    expected);
+    size_t bytes = request->count * type_size(spec->type);
+    for (size_t i = 0; i < expected; i++)
+        if (reader.next[i].size != bytes)
+            return FAIL(err, GPUSUM_INVALID,
+                        "operand frame %zu has %zu bytes, but a count of %" PRIu64
+                        " %s elements takes %zu",
+                        i, reader.next[i].size, request->count, type_name(spec->type), bytes);
+    return GPUSUM_OK;
+}
+
+static gpusum_status decode_sum(struct wire_request *request, const struct request_header *header,
+                                struct reader reader, double *weights, gpusum_error *err)
+{
+    if (header->flags & ~FLAGS_KNOWN)
+        return FAIL(err, GPUSUM_INVALID, "unknown flags 0x%x", header->flags & ~FLAGS_KNOWN);
+    struct sum_spec *spec = &request->spec;
+    *spec = (struct sum_spec){
+        .type = header->type,
+        .out_type = header->out_type ? header->out_type : header->type,
+        .overflow = header->overflow,
+        .operands = header->operands,
+        .mean = header->flags & FLAG_MEAN,
+    };
+    request->count = header->count;
+    gpusum_status status = sum_check(spec, err);
+    if (!status && (header->flags & FLAG_WEIGHTS)) {
+        const void *table;
+        size_t size = spec->operands * sizeof *weights;
+        status = read_table(&reader, "weights", size, &table, err);
+        if (status)
+            return status;
+        spec->weights = memcpy(weights, table, size);
+        status = sum_check(spec, err);
+    }
+    if (!status && (header->flags & FLAG_PLACES))
+        status = read_table(&reader, "places", (spec->operands + 1) * sizeof(struct wire_place),
+                            &request->places, err);
+    request->data = reader.next;
+    return status ? status : check_arrays(request, reader, err);
+}
+
+gpusum_status wire_decode_request(struct wire_request *request, const struct wire_frame *frames,
+                                  size_t count, double weights[GPUSUM_MAX_OPERANDS],
+                                  gpusum_error *err)
+{
+    struct request_header header = {0};
+    gpusum_status status =
+        read_header(&header, sizeof header, count ? frames[0] : (struct wire_frame){0}, err);
+    *request = (struct wire_request){.operation = header.preamble.code, .id = header.preamble.id};
+    if (status)
+        return status;
+    if (header.reserved0 || header.reserved1[0] || header.reserved1[1])
+        return FAIL(err, GPUSUM_INVALID, "the reserved bytes of the header are not zero");
+
+    switch (request->operation) {
+    case WIRE_SUM:
+        return decode_sum(request, &header, (struct reader){frames + 1, count - 1}, weights, err);
+    case WIRE_INFO:
+    case WIRE_PING:
+        if (count > 1 || header.count || header.operands || header.type || header.out_type ||
+            header.overflow || header.flags)
+            return FAIL(err, GPUSUM_INVALID, "operation %u takes no other fields or frames",
+                        request->operation);
+        return GPUSUM_OK;
+    default:
+        return FAIL(err, GPUSUM_INVALID, "unknown operation %u", request->operation);
+    }
+}
+
+void wire_encode_reply(unsigned char header[WIRE_REPLY_SIZE], const struct wire_reply *reply)
+{
+    struct reply_header fields = {
+        .preamble = {MAGIC, WIRE_VERSION, reply->status, reply->id},
+        .element = reply->element,
+    };
+    memcpy(header, &fields, sizeof fields);
+}
+
+gpusum_status wire_decode_reply(struct wire_reply *reply, struct wire_frame header,
+                                gpusum_error *err)
+{
+    struct reply_header fields;
+    if (read_header(&fields, sizeof fields, header, err))
+        return FAIL(err, GPUSUM_PROTOCOL, "%s", err->message);
+    *reply = (struct wire_reply){fields.preamble.code, fields.preamble.id, fields.element};
+    /* The statuses after this one arise in the client only. */
+    if (reply->status > GPUSUM_PROTOCOL)
+        return FAIL(err, GPUSUM_PROTOCOL, "unknown status %u", reply->status);
+    if (fields.reserved || (fields.element && reply->status != GPUSUM_RANGE))
+        return FAIL(err, GPUSUM_PROTOCOL, "the reserved bytes of the header are not zero");
+    return GPUSUM_OK;
+}
+
+gpusum_status wire_check_reply(const struct wire_reply *reply, size_t body_size,
+                               const struct wire_request *request, gpusum_error *err)
+{
+    if (reply->status == GPUSUM_RANGE &&
+        (reply->element >= request->count || type_kind(request->spec.out_type) == TYPE_FLOAT))
+        return FAIL(err, GPUSUM_PROTOCOL, "element %" PRIu64 " cannot be out of range",
+                    reply->element);
+    if (reply->status != GPUSUM_OK || request->operation == WIRE_INFO)
+        return GPUSUM_OK;
+    size_t expected = 0;
+    if (request->operation == WIRE_SUM) {
+        struct wire_place out = wire_place(request, request->spec.operands);
+        if (!wire_token_set(&out.token))
+            expected = request->count * type_size(request->spec.out_type);
+    }
+    if (body_size != expected)
+        return FAIL(err, GPUSUM_PROTOCOL, "the result has %zu bytes, not %zu", body_size, expected);
+    return GPUSUM_OK;
+}

@@ -1,0 +1,82 @@
+/* The frames of docs/protocol.md, to and from structs. Decoders accept any bytes. */
+#ifndef PROTOCOL_WIRE_H
+#define PROTOCOL_WIRE_H
+
+#include "common/util.h"
+#include "protocol/sum.h"
+
+enum {
+    WIRE_VERSION = 1,
+    WIRE_REQUEST_SIZE = 48,
+    WIRE_REPLY_SIZE = 32,
+    WIRE_TOKEN_SIZE = 16,
+    /* The header, the weights, the places and the operands. */
+    WIRE_MAX_FRAMES = 3 + GPUSUM_MAX_OPERANDS,
+};
+
+/* The largest array in a frame, and the largest in shared memory, that one request may name. */
+#define WIRE_MAX_FRAME (64 * MIB)
+#define WIRE_MAX_SHARED ((size_t)1 << 40)
+
+/* Blocks are attached at the Unix socket whose path is an ipc endpoint's with this added. */
+#define WIRE_SHARE_SUFFIX ".shm"
+
+enum wire_operation { WIRE_SUM = 1, WIRE_INFO = 2, WIRE_PING = 3 };
+
+struct wire_frame {
+    void *data;
+    size_t size;
+};
+
+/* Names a shared block. All zeros names none. */
+struct wire_token {
+    unsigned char bytes[WIRE_TOKEN_SIZE];
+};
+
+/* Where an array is: in a shared block, or without a token in a frame. This is its wire layout. */
+struct wire_place {
+    struct wire_token token;
+    uint64_t offset;
+};
+
+struct wire_request {
+    enum wire_operation operation;
+    uint64_t id;
+    /* The rest is for WIRE_SUM only. */
+    uint64_t count;
+    struct sum_spec spec;
+    const void *places;            /* operands + 1 unaligned wire_places, or NULL if none shared */
+    const struct wire_frame *data; /* decoded only: the operands that have no token, in order */
+};
+
+struct wire_reply {
+    gpusum_status status;
+    uint64_t id;
+    uint64_t element; /* with GPUSUM_RANGE */
+};
+
+bool wire_token_set(const struct wire_token *token);
+
+/* The place of operand `index`, or with index == operands that of the result. */
+struct wire_place wire_place(const struct wire_request *request, unsigned index);
+
+void wire_encode_request(unsigned char header[WIRE_REQUEST_SIZE],
+                         const struct wire_request *request);
+
+/* Checks a whole message of `count` frames, of which only the first WIRE_MAX_FRAMES are read. The
+ * request then points into `frames` and `weights`. Its id is set even on failure, if there is one.
+ */
+gpusum_status wire_decode_request(struct wire_request *request, const struct wire_frame *frames,
+                                  size_t count, double weights[GPUSUM_MAX_OPERANDS],
+                                  gpusum_error *err);
+
+void wire_encode_reply(unsigned char header[WIRE_REPLY_SIZE], const struct wire_reply *reply);
+
+gpusum_status wire_decode_reply(struct wire_reply *reply, struct wire_frame header,
+                                gpusum_error *err);
+
+/* Checks that a decoded reply and the size of its body are a possible answer to `request`. */
+gpusum_status wire_check_reply(const struct wire_reply *reply, size_t body_size,
+                               const struct wire_request *request, gpusum_error *err);
+
+#endif
