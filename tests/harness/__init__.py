@@ -1,0 +1,1 @@
+"""What the tests share: the built programs, real workers, and NumPy as the judge."""
