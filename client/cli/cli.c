@@ -1,0 +1,83 @@
+#include "client/cli/cli.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "protocol/names.h"
+
+enum { OPTION_ENDPOINT = 'e', OPTION_TIMEOUT = 0x1000, OPTION_KEY, OPTION_WORKER_KEY };
+
+static double parse_timeout(const struct argp_state *state, const char *text)
+{
+    char *end;
+    double timeout = strtod(text, &end);
+    if (*end || !isfinite(timeout) || timeout <= 0)
+        argp_error(state, "--timeout takes a number of seconds above 0, not '%s'", text);
+    return timeout;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): argp sets the signature. */
+static error_t parse_worker_option(int key, char *arg, struct argp_state *state)
+{
+    struct cli_worker *worker = state->input;
+    switch (key) {
+    case OPTION_ENDPOINT:
+        worker->endpoints = arg;
+        return 0;
+    case OPTION_TIMEOUT:
+        worker->options.timeout = parse_timeout(state, arg);
+        return 0;
+    case OPTION_KEY:
+        worker->options.key_file = arg;
+        return 0;
+    case OPTION_WORKER_KEY:
+        worker->options.worker_key_file = arg;
+        return 0;
+    case ARGP_KEY_END:
+        if (!worker->options.key_file != !worker->options.worker_key_file)
+            argp_error(state, "--key and --worker-key go together");
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+static const struct argp_option worker_options[] = {
+    {"endpoint", OPTION_ENDPOINT, "E[,E...]", 0,
+     "The workers (default: $GPUSUM_ENDPOINT, or else " GPUSUM_DEFAULT_ENDPOINT ")", 0},
+    {"timeout", OPTION_TIMEOUT, "SECONDS", 0, "Fail after this long with no progress (default: 10)",
+     0},
+    {"key", OPTION_KEY, "FILE", 0, "This client's secret key", 0},
+    {"worker-key", OPTION_WORKER_KEY, "FILE", 0, "The workers' public key", 0},
+    {0},
+};
+
+const struct argp_child cli_worker_options[] = {
+    {.argp = &(const struct argp){.options = worker_options, .parser = parse_worker_option},
+     .header = "Reaching a worker:"},
+    {0},
+};
+
+gpusum_status cli_connect(gpusum_client **client, const struct cli_worker *worker,
+                          gpusum_error *err)
+{
+    gpusum_options options = worker->options;
+    options.size = sizeof options;
+    return gpusum_connect(client, worker->endpoints, &options, err);
+}
+
+gpusum_type cli_parse_type(const struct argp_state *state, const char *option, const char *name)
+{
+    gpusum_type type;
+    if (!type_parse(name, &type))
+        argp_error(state, "%s takes one of" TYPE_NAMES ", not '%s'", option, name);
+    return type;
+}
+
+int cli_finish(gpusum_status status, const gpusum_error *err)
+{
+    if (status == GPUSUM_OK)
+        return EXIT_SUCCESS;
+    fprintf(stderr, "gpu-sum: %s\n", err->message);
+    return EXIT_FAILURE;
+}
