@@ -6,3 +6,5 @@ function(unit_test name)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
+unit_test(wire protocol)
+unit_test(sum_spec protocol)

@@ -1,0 +1,77 @@
+/* The input is a message: each frame is a u16 length and then its bytes. */
+#include <string.h>
+
+#include "protocol/names.h"
+#include "protocol/wire.h"
+#include "tests/fuzz/fuzz.h"
+
+/* Each frame gets an allocation of its own, so that ASan sees a read past its end. Like the
+ * worker, this keeps the first WIRE_MAX_FRAMES and counts the rest. */
+static size_t split(const uint8_t *data, size_t size, struct wire_frame *frames)
+{
+    size_t count = 0;
+    for (size_t at = 0; at + 2 <= size; count++) {
+        size_t length = MIN((size_t)(data[at] | data[at + 1] << 8), size - at - 2);
+        if (count < WIRE_MAX_FRAMES) {
+            frames[count] = (struct wire_frame){malloc(length), length};
+            REQUIRE(frames[count].data);
+            memcpy(frames[count].data, data + at + 2, length);
+        }
+        at += 2 + length;
+    }
+    return count;
+}
+
+/* What the worker relies on once a sum is accepted. */
+static void check_sum(const struct wire_request *request, const struct wire_frame *end)
+{
+    const struct sum_spec *spec = &request->spec;
+    REQUIRE(sum_check(spec, NULL) == GPUSUM_OK);
+    const struct wire_frame *frame = request->data;
+    for (unsigned i = 0; i <= spec->operands; i++) {
+        bool operand = i < spec->operands;
+        struct wire_place place = wire_place(request, i);
+        bool shared = wire_token_set(&place.token);
+        size_t bytes;
+        REQUIRE(!__builtin_mul_overflow(request->count,
+                                        type_size(operand ? spec->type : spec->out_type), &bytes));
+        REQUIRE(bytes <= (shared ? WIRE_MAX_SHARED : WIRE_MAX_FRAME));
+        if (operand && !shared)
+            REQUIRE(frame < end && frame++->size == bytes);
+    }
+    REQUIRE(frame == end);
+}
+
+/* No bit of an accepted header is ignored: it encodes to the bytes that it came from. */
+static void check_round_trip(const struct wire_request *request, const unsigned char *received)
+{
+    enum { OUT_TYPE_OFFSET = 27 };
+    struct wire_request same = *request;
+    if (!received[OUT_TYPE_OFFSET])
+        same.spec.out_type = GPUSUM_SAME_TYPE;
+    unsigned char header[WIRE_REQUEST_SIZE];
+    wire_encode_request(header, &same);
+    REQUIRE(memcmp(header, received, sizeof header) == 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static struct wire_frame frames[WIRE_MAX_FRAMES];
+    static double weights[GPUSUM_MAX_OPERANDS];
+    size_t count = split(data, size, frames);
+
+    struct wire_request request;
+    gpusum_error err = {0};
+    gpusum_status status = wire_decode_request(&request, frames, count, weights, &err);
+    if (status) {
+        REQUIRE(err.status == status && err.message[0]);
+    } else {
+        REQUIRE(count >= 1 && count <= WIRE_MAX_FRAMES);
+        check_round_trip(&request, frames[0].data);
+        if (request.operation == WIRE_SUM)
+            check_sum(&request, frames + count);
+    }
+    for (size_t i = 0; i < MIN(count, WIRE_MAX_FRAMES); i++)
+        free(frames[i].data);
+    return 0;
+}

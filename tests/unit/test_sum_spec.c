@@ -1,0 +1,100 @@
+/* The rules for what may be asked, and the look-ups of types and statuses. */
+#include <float.h>
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "common/util.h"
+#include "protocol/names.h"
+#include "protocol/sum.h"
+
+static const struct sum_spec pair = {.type = GPUSUM_U16, .out_type = GPUSUM_U16, .operands = 2};
+
+static void names_lead_back_to_their_types(void **state)
+{
+    (void)state;
+    gpusum_type found;
+    for (gpusum_type type = 1; type_valid(type); type++)
+        assert_true(type_parse(type_name(type), &found) && found == type);
+    assert_false(type_parse("f8", &found) || type_parse("", &found));
+    assert_false(type_valid(0) || type_valid(TYPE_COUNT + 1));
+    assert_string_equal(status_name(GPUSUM_NO_BLOCK), "no_block");
+    assert_string_equal(status_name((gpusum_status)STATUS_COUNT), "unknown");
+}
+
+static void widening_never_narrows_or_drops_a_sign(void **state)
+{
+    (void)state;
+    assert_true(sum_can_widen(GPUSUM_BF16, GPUSUM_F32));
+    assert_true(sum_can_widen(GPUSUM_U16, GPUSUM_I32));
+    assert_true(sum_can_widen(GPUSUM_I16, GPUSUM_F16));
+    assert_false(sum_can_widen(GPUSUM_F16, GPUSUM_BF16));
+    assert_false(sum_can_widen(GPUSUM_F16, GPUSUM_I64));
+    assert_false(sum_can_widen(GPUSUM_I8, GPUSUM_U64));
+    assert_false(sum_can_widen(GPUSUM_U32, GPUSUM_I32));
+    assert_false(sum_can_widen(GPUSUM_I64, GPUSUM_F64));
+    assert_false(sum_can_widen(GPUSUM_F64, GPUSUM_F32));
+}
+
+static void a_sum_takes_2_to_1024_operands(void **state)
+{
+    (void)state;
+    struct sum_spec spec = pair;
+    for (spec.operands = 0; spec.operands < 2000; spec.operands++)
+        assert_int_equal(sum_check(&spec, NULL),
+                         spec.operands >= 2 && spec.operands <= 1024 ? GPUSUM_OK : GPUSUM_INVALID);
+}
+
+static void weights_are_finite_and_a_mean_can_divide_by_them(void **state)
+{
+    (void)state;
+    const struct {
+        double weights[2];
+        gpusum_status sum, mean;
+    } cases[] = {
+        {{-1, 0.5}, GPUSUM_OK, GPUSUM_OK},
+        {{1, -1}, GPUSUM_OK, GPUSUM_INVALID},
+        {{DBL_MAX, DBL_MAX}, GPUSUM_OK, GPUSUM_INVALID},
+        {{1, NAN}, GPUSUM_INVALID, GPUSUM_INVALID},
+        {{-INFINITY, 1}, GPUSUM_INVALID, GPUSUM_INVALID},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct sum_spec spec = pair;
+        spec.weights = cases[i].weights;
+        assert_int_equal(sum_check(&spec, NULL), cases[i].sum);
+        spec.mean = true;
+        assert_int_equal(sum_check(&spec, NULL), cases[i].mean);
+    }
+}
+
+static void the_result_may_be_an_operand_but_not_overlap_one(void **state)
+{
+    (void)state;
+    char bytes[64] = {0};
+    const char *operand = bytes + 32;
+    for (int shift = -20; shift <= 20; shift++) {
+        struct sum_spec spec = pair;
+        assert_int_equal(sum_clobbers(&spec, 4, operand, operand + shift),
+                         shift != 0 && shift > -8 && shift < 8);
+        spec.out_type = GPUSUM_U32;
+        assert_int_equal(sum_clobbers(&spec, 4, operand, operand + shift),
+                         shift > -16 && shift < 8);
+        assert_false(sum_clobbers(&spec, 0, operand, operand + shift));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(names_lead_back_to_their_types),
+        cmocka_unit_test(widening_never_narrows_or_drops_a_sign),
+        cmocka_unit_test(a_sum_takes_2_to_1024_operands),
+        cmocka_unit_test(weights_are_finite_and_a_mean_can_divide_by_them),
+        cmocka_unit_test(the_result_may_be_an_operand_but_not_overlap_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
