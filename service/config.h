@@ -59,14 +59,14 @@ struct config {
 
 /* Reads `path`, or takes the defaults if it is NULL, and checks all that can be checked without
  * starting: keys, values, key files and who may reach each endpoint. `listen`, unless it is empty,
- * replaces the file's. Nothing needs freeing after a failure. */
+ * replaces the file's. Nothing needs freeing after a failure. `err` is not NULL. */
 gpusum_status config_load(struct config *config, const char *path, const struct strings *listen,
                           gpusum_error *err);
 
 void config_free(struct config *config);
 
 /* Writes every setting as a file that config_load reads back to the same values. */
-void config_write(const struct config *config, FILE *file);
+void config_print(const struct config *config, FILE *file);
 
 /* Every setting, nested as in the file. Sizes are bytes and times are seconds. Holds no key. */
 json_t *config_to_json(const struct config *config);
