@@ -13,6 +13,9 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"add", command_add, "Sum .npy, .safetensors or raw files"},
+    {"info", command_info, "Show the devices, limits and settings of workers"},
+    {"bench", command_bench, "Time sums, and check their results"},
+    {"keygen", command_keygen, "Make a key pair for CURVE"},
 };
 
 /* A subcommand with its own arguments, from its name on. */

@@ -1,0 +1,144 @@
+/* gpu-sum bench. Each row is warmed up, has its results poisoned, is timed, and is then checked. */
+#include <time.h>
+
+#include "client/cli/bench_report.h"
+#include "client/cli/bench_threads.h"
+#include "client/cli/info.h"
+#include "common/error.h"
+
+#define WARM_UP_SHARE 4 /* the warm-up takes a quarter as long as the timed run */
+#define LEAST_TIMES 3   /* for a median */
+
+struct bench {
+    struct bench_options options;
+    struct bench_client *clients;
+
+    /* The run at hand. */
+    struct bench_work work;
+    nanos duration;
+    unsigned least_times;
+};
+
+static gpusum_status open_clients(struct bench *bench, gpusum_error *err)
+{
+    const struct bench_options *options = &bench->options;
+    gpusum_status status = GPUSUM_OK;
+    for (unsigned i = 0; !status && i < options->clients; i++) {
+        struct bench_client *client = &bench->clients[i];
+        if (!options->local)
+            status = cli_connect(&client->connection, &options->worker, err);
+        if (!status)
+            status = bench_arrays_create(
+                &client->arrays, options->shared ? client->connection : NULL, options->operands,
+                bench_depth(options) * options->largest_size, options->offset, err);
+    }
+    return status;
+}
+
+/* Applies `pass` to every client's arrays, as far as sums of `size` reach. */
+static gpusum_status each_arrays(const struct bench *bench, bench_pass *pass, size_t size,
+                                 gpusum_error *err)
+{
+    gpusum_status status = GPUSUM_OK;
+    for (unsigned i = 0; !status && i < bench->options.clients; i++)
+        status = pass(&bench->clients[i].arrays, &bench->work.spec, bench->work.depth * size, err);
+    return status;
+}
+
+static gpusum_status run_client(void *context, unsigned index, gpusum_error *err)
+{
+    const struct bench *bench = context;
+    return bench_client_run(&bench->clients[index], &bench->work, bench->duration,
+                            bench->least_times, err);
+}
+
+static gpusum_status run_clients(struct bench *bench, nanos duration, unsigned least_times,
+                                 gpusum_error *err)
+{
+    bench->duration = duration;
+    bench->least_times = least_times;
+    return bench_in_parallel(bench->options.clients, run_client, bench, err);
+}
+
+static nanos process_cpu_time(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return used.tv_sec * SECOND + used.tv_nsec;
+}
+
+static gpusum_status run_timed(struct bench *bench, struct bench_observed *observed,
+                               gpusum_error *err)
+{
+    const struct bench_options *options = &bench->options;
+    gpusum_status status = GPUSUM_OK;
+    if (!options->local)
+        status = info_collect(&options->worker, &observed->before, err);
+
+    nanos cpu_start = process_cpu_time();
+    if (!status)
+        status = run_clients(bench, options->duration, LEAST_TIMES, err);
+    observed->cpu_time = process_cpu_time() - cpu_start;
+
+    if (!status && !options->local)
+        status = info_collect(&options->worker, &observed->after, err);
+    return status;
+}
+
+static gpusum_status run_row(struct bench *bench, gpusum_error *err)
+{
+    struct bench_observed observed = {0};
+    gpusum_status status = run_clients(bench, bench->options.duration / WARM_UP_SHARE, 1, err);
+    if (!status)
+        status = each_arrays(bench, bench_arrays_poison, bench->work.size, err);
+    if (!status)
+        status = run_timed(bench, &observed, err);
+    if (!status)
+        status = each_arrays(bench, bench_arrays_verify, bench->work.size, err);
+    if (!status)
+        status = bench_report_row(&bench->options, &bench->work, bench->clients, &observed, err);
+    json_decref(observed.before);
+    json_decref(observed.after);
+    return status;
+}
+
+static gpusum_status run_type(struct bench *bench, gpusum_type type, gpusum_error *err)
+{
+    const struct bench_options *options = &bench->options;
+    bench->work = (struct bench_work){
+        .spec = {.type = type,
+                 .out_type = type,
+                 .overflow = bench_overflow(type, options->operands),
+                 .operands = options->operands,
+                 .mean = options->mean},
+        .depth = bench_depth(options),
+        .batch = options->batch > 0,
+    };
+    gpusum_status status = each_arrays(bench, bench_arrays_fill, options->largest_size, err);
+    for (size_t i = 0; !status && i < options->size_count; i++) {
+        bench->work.size = options->sizes[i];
+        status = run_row(bench, err);
+    }
+    return status;
+}
+
+int command_bench(int argc, char **argv)
+{
+    struct bench bench = {0};
+    bench_parse_options(argc, argv, &bench.options);
+    gpusum_error err;
+    bench.clients = calloc(bench.options.clients, sizeof *bench.clients);
+    if (!bench.clients)
+        return cli_finish(FAIL(&err, GPUSUM_SYSTEM, "out of memory"), &err);
+
+    gpusum_status status = open_clients(&bench, &err);
+    if (!status)
+        bench_report_heading(&bench.options);
+    for (size_t i = 0; !status && i < bench.options.type_count; i++)
+        status = run_type(&bench, bench.options.types[i], &err);
+
+    for (unsigned i = 0; i < bench.options.clients; i++)
+        bench_client_close(&bench.clients[i]);
+    free(bench.clients);
+    return cli_finish(status, &err);
+}

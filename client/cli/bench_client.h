@@ -1,0 +1,42 @@
+/* One benchmark client: a connection, its arrays, and the loop that is timed. */
+#ifndef CLIENT_CLI_BENCH_CLIENT_H
+#define CLIENT_CLI_BENCH_CLIENT_H
+
+#include "client/cli/bench_arrays.h"
+#include "common/host.h"
+
+/* What one row measures. */
+struct bench_work {
+    struct sum_spec spec;
+    size_t size;  /* bytes of each operand of one sum */
+    size_t depth; /* sums that a client has under way at once, each in memory of its own */
+    bool batch;   /* they start together and are timed as one, instead of each being replaced */
+};
+
+/* A fair sample of any number of times, in bounded memory. */
+struct bench_times {
+    uint64_t seen;
+    size_t kept;
+    nanos sample[1 << 14];
+};
+
+/* Used by one thread at a time. */
+struct bench_client {
+    gpusum_client *connection; /* NULL adds in this process instead */
+    struct bench_arrays arrays;
+
+    /* What the last run did. */
+    nanos start, end;
+    uint64_t sums;
+    struct bench_times times;
+};
+
+/* Repeats the work until `duration` has passed and `least_times` times have been taken. After a
+ * failure jobs may be unfinished, so the client can only be closed. */
+gpusum_status bench_client_run(struct bench_client *client, const struct bench_work *work,
+                               nanos duration, unsigned least_times, gpusum_error *err);
+
+/* Frees the connection and the arrays. A zeroed client is allowed. */
+void bench_client_close(struct bench_client *client);
+
+#endif

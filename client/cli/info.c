@@ -1,0 +1,227 @@
+/* gpu-sum info: what each worker is, and how it is doing. */
+#include "client/cli/info.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/units.h"
+#include "common/util.h"
+
+const char *info_endpoints(const struct cli_worker *worker)
+{
+    if (worker->endpoints)
+        return worker->endpoints;
+    const char *chosen = getenv("GPUSUM_ENDPOINT");
+    return chosen && *chosen ? chosen : GPUSUM_DEFAULT_ENDPOINT;
+}
+
+/* Appends the info of a worker that has one endpoint. */
+static gpusum_status ask(const struct cli_worker *worker, json_t *infos, gpusum_error *err)
+{
+    gpusum_client *client = NULL;
+    char *text = NULL;
+    gpusum_status status = cli_connect(&client, worker, err);
+    if (!status)
+        status = gpusum_info(client, &text, err);
+    gpusum_close(client);
+    if (status)
+        return status;
+
+    json_t *info = json_loads(text, 0, NULL);
+    free(text);
+    if (json_object_set_new(info, "endpoint", json_string(worker->endpoints)) ||
+        json_array_append(infos, info))
+        status = FAIL(err, GPUSUM_PROTOCOL, "the info from %s is unreadable", worker->endpoints);
+    json_decref(info);
+    return status;
+}
+
+gpusum_status info_collect(const struct cli_worker *worker, json_t **infos, gpusum_error *err)
+{
+    *infos = json_array();
+    char *list = strdup(info_endpoints(worker));
+    if (!list)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+
+    gpusum_status first = GPUSUM_OK;
+    struct cli_worker one = *worker;
+    for (char *rest = list; (one.endpoints = strsep(&rest, ","));) {
+        one.endpoints += strspn(one.endpoints, " ");
+        gpusum_status status = ask(&one, *infos, first ? NULL : err);
+        first = first ? first : status;
+    }
+    free(list);
+    return first;
+}
+
+/* The values of a worker are outside text, which must not steer the terminal. */
+static void print_value(const json_t *value)
+{
+    char *text = json_is_string(value)
+                     ? strdup(json_string_value(value))
+                     : json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(6));
+    if (text) {
+        text_tame(text);
+        fputs(text, stdout);
+    }
+    free(text);
+}
+
+static void print_name(const char *name, int width)
+{
+    char text[64];
+    snprintf(text, sizeof text, "%s", name);
+    text_tame(text);
+    printf("%-*s ", width, text);
+}
+
+static void print_heading(const char *name)
+{
+    fputs("\n  ", stdout);
+    print_name(name, 16);
+}
+
+static bool counts_bytes(const char *key)
+{
+    return strstr(key, "memory") || strstr(key, "_size") || strcmp(key, "cpu_below") == 0;
+}
+
+static void print_setting(const char *key, const json_t *value)
+{
+    if (counts_bytes(key) && json_is_integer(value))
+        fputs(size_format((size_t)json_integer_value(value)).text, stdout);
+    else
+        print_value(value);
+}
+
+static void print_mebibytes(const json_t *bytes)
+{
+    printf("%.1fMiB", json_number_value(bytes) / (double)MIB);
+}
+
+/* A line such as "pipeline  streams 2, slot_size 4MiB". */
+static void print_group(const char *name, json_t *group)
+{
+    print_heading(name);
+    if (!json_is_object(group)) {
+        print_setting(name, group);
+        return;
+    }
+    const char *key, *separator = "";
+    json_t *value;
+    json_object_foreach(group, key, value)
+    {
+        fputs(separator, stdout);
+        print_name(key, 0);
+        print_setting(key, value);
+        separator = ", ";
+    }
+}
+
+static void print_device(const json_t *device)
+{
+    print_heading("device");
+    print_value(json_object_get(device, "name"));
+    fputs(" (", stdout);
+    print_value(json_object_get(device, "description"));
+    fputs("), ", stdout);
+    if (json_is_true(json_object_get(device, "listed"))) {
+        fputs("threads ", stdout);
+        print_value(json_object_get(device, "threads"));
+    } else {
+        fputs("small chunks only", stdout);
+    }
+    fputs(", added ", stdout);
+    print_mebibytes(json_object_get(device, "bytes"));
+}
+
+static void print_use(const json_t *info, const char *key)
+{
+    const json_t *use = json_object_get(info, key);
+    void (*print)(const json_t *) = counts_bytes(key) ? print_mebibytes : print_value;
+    print_heading(key);
+    print(json_object_get(use, "used"));
+    fputs(" of ", stdout);
+    print(json_object_get(use, "limit"));
+}
+
+static void print_info(const json_t *info)
+{
+    static const char *const plain[] = {"version", "state", "note"};
+    static const char *const uses[] = {"memory", "shared_memory", "resident_memory", "connections"};
+
+    print_value(json_object_get(info, "endpoint"));
+    for (size_t i = 0; i < COUNT_OF(plain); i++)
+        if (json_is_string(json_object_get(info, plain[i])))
+            print_group(plain[i], json_object_get(info, plain[i]));
+
+    const json_t *devices = json_object_get(info, "devices");
+    for (size_t i = 0; i < json_array_size(devices); i++)
+        print_device(json_array_get(devices, i));
+    for (size_t i = 0; i < COUNT_OF(uses); i++)
+        print_use(info, uses[i]);
+    print_group("requests", json_object_get(info, "requests"));
+    print_group("drops", json_object_get(info, "drops"));
+
+    fputs("\nSettings in force", stdout);
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(info, "settings"), key, value) print_group(key, value);
+}
+
+struct info_options {
+    struct cli_worker worker;
+    bool json;
+};
+
+enum { OPTION_JSON = 0x100 };
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): argp sets the signature. */
+static error_t parse_option(int key, char *arg, struct argp_state *state)
+{
+    (void)arg;
+    struct info_options *options = state->input;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &options->worker;
+        return 0;
+    case OPTION_JSON:
+        options->json = true;
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+int command_info(int argc, char **argv)
+{
+    static const struct argp_option rows[] = {
+        {"json", OPTION_JSON, NULL, 0, "Print a line of JSON for each worker", 0},
+        {0},
+    };
+    static const struct argp argp = {
+        .options = rows,
+        .parser = parse_option,
+        .doc = "Show each worker's devices, its use of its limits, and the settings in force.",
+        .children = cli_worker_options,
+    };
+    struct info_options options = {0};
+    if (argp_parse(&argp, argc, argv, 0, NULL, &options))
+        return EXIT_FAILURE;
+
+    json_t *infos;
+    gpusum_error err;
+    gpusum_status status = info_collect(&options.worker, &infos, &err);
+    for (size_t i = 0; i < json_array_size(infos); i++) {
+        if (options.json) {
+            json_dumpf(json_array_get(infos, i), stdout, 0);
+        } else {
+            fputs(i ? "\n" : "", stdout);
+            print_info(json_array_get(infos, i));
+        }
+        putchar('\n');
+    }
+    json_decref(infos);
+    return cli_finish(status, &err);
+}
