@@ -1,0 +1,138 @@
+#!/usr/bin/env python3
+"""Measures gpu-sum, and prints each target beside its reference from the same run, as Markdown.
+
+The programs are those in $GPUSUM_BUILD/bin, or else in build/bin. Sizes are for each operand, and
+GB/s counts the bytes of the operands and of the result. Every result is checked. The exit code is
+1 if a section broke; a missed target is only marked.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import platform
+import re
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+import costs
+import over_tcp
+import recordings
+import shared_memory
+import sweep
+from programs import BIN, BUILD, HERE, need_gpu, run, start_worker
+from report import GIB, CannotRun, Failure, Plan, Results, Table
+
+
+def hardware(plan: Plan) -> Results:
+    """The host, and what a worker with default settings takes."""
+    with start_worker() as worker:
+        info = json.loads(run(BIN / "gpu-sum", "info", "--json", "--endpoint", worker.tcp).stdout)
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    yield Table(
+        "This host",
+        ["Part", "Description"],
+        [
+            ["Processor", f"{(models or ['?'])[0]}, {len(os.sched_getaffinity(0))} cores"],
+            ["Memory", f"{memory / GIB:.0f} GiB"],
+            ["System", platform.platform()],
+            ["gpu-sumd", info["version"]],
+            *([f"Device {device['name']}", device["description"]] for device in info["devices"]),
+        ],
+    )
+
+
+def kernels(plan: Plan) -> Results:
+    """The kernels alone, beside torch.add."""
+    need_gpu()
+    yield run(sys.executable, HERE / "kernels.py").stdout
+
+
+def files(plan: Plan) -> Results:
+    """The command on files, beside NumPy and PyTorch scripts."""
+    yield run(sys.executable, HERE / "files.py").stdout
+
+
+SECTIONS: dict[str, Callable[[Plan], Results]] = {
+    "hardware": hardware,
+    "peers": over_tcp.beside_peers,
+    "shared": shared_memory.speed,
+    "bits": shared_memory.same_bits,
+    "kernels": kernels,
+    "files": files,
+    "two-cores": over_tcp.two_cores,
+    "curve": costs.curve,
+    "metrics": costs.metrics,
+    "types": sweep.types,
+    "sizes": sweep.sizes,
+    "tcp": over_tcp.alone,
+    "traces": recordings.traces,
+    "tune": recordings.tune,
+}
+ON_REQUEST = "tcp", "traces", "tune"
+
+
+def run_section(name: str, plan: Plan) -> Results:
+    """The section's results, and a line in place of whatever it raises."""
+    start = time.monotonic()
+    try:
+        yield from SECTIONS[name](plan)
+    except CannotRun as reason:
+        yield f"Skipped: {reason}."
+    except Exception as error:
+        if not isinstance(error, RuntimeError):
+            traceback.print_exc()
+        yield Failure(f"The section {name} failed: {error}")
+    print(f"{name} took {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "".join(
+        f"\n  {name:10} {section.__doc__}{' Only on request.' * (name in ON_REQUEST)}"
+        for name, section in SECTIONS.items()
+    )
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"sections:{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="what to run; see below")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument(
+        "--folder", type=Path, default=BUILD / "recordings", help="where traces and tune write"
+    )
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it all runs")
+    args = parser.parse_args()
+    for name in args.sections:
+        if name not in SECTIONS:
+            parser.error(f"there is no section {name!r}; choose from {', '.join(SECTIONS)}")
+    if not (BIN / "gpu-sumd").exists():
+        parser.error(f"there is no gpu-sumd in {BIN}; build it, or set GPUSUM_BUILD")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that workers and peers end too
+    plan = Plan.quick(args.folder) if args.quick else Plan(args.folder)
+    names = args.sections or [name for name in SECTIONS if name not in ON_REQUEST]
+
+    results: dict[str, list[Table | str]] = {}
+    for name in dict.fromkeys(["hardware", *names]):
+        print(f"## {name}\n", flush=True)
+        results[name] = []
+        for result in run_section(name, plan):
+            print(str(result).rstrip(), end="\n\n", flush=True)
+            results[name].append(result)
+        if args.json:
+            args.json.write_text(json.dumps(results, default=dataclasses.asdict) + "\n")
+    return any(isinstance(result, Failure) for found in results.values() for result in found)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
