@@ -1,0 +1,4 @@
+# Takes the place of kernels_cuda and the CUDA runtime. standin.h says how it behaves.
+add_library(cuda_standin STATIC device.c event.c memory.c stream.c work.c)
+target_include_directories(cuda_standin PUBLIC .)
+target_link_libraries(cuda_standin PUBLIC kernels_cpu)

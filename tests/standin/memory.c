@@ -1,0 +1,135 @@
+/* Device and pinned memory: all of it ordinary, but each region is known, as are its users. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/standin/standin.h"
+
+enum { POISON = 0xa5, ALIGNMENT = 256 };
+
+struct region {
+    struct link link;
+    enum memory kind;
+    int device;
+    uintptr_t start;
+    size_t bytes;
+    int users; /* operations that have not ended */
+};
+
+static struct link regions = {&regions, &regions};
+
+/* A region that shares a byte with these. */
+static struct region *find(const void *pointer, size_t bytes)
+{
+    uintptr_t start = (uintptr_t)pointer;
+    LIST_EACH (struct region, region, &regions, link)
+        if (start < region->start ? region->start - start < bytes
+                                  : start - region->start < region->bytes)
+            return region;
+    return NULL;
+}
+
+void memory_claim(const struct call *call, struct op *op, const char *what, unsigned kinds,
+                  const void *pointer, size_t bytes)
+{
+    struct region *region = find(pointer, 1);
+    REQUIRE(call, region && (region->kind & kinds), "%s (%p) is not in %s memory", what, pointer,
+            kinds == MEMORY_DEVICE ? "device" : "pinned");
+    REQUIRE(call, bytes <= region->bytes - ((uintptr_t)pointer - region->start),
+            "%s (%zu bytes at %p) runs past the end of its memory", what, bytes, pointer);
+    if (region->kind == MEMORY_DEVICE)
+        require_current(call, what, region->device);
+    op->regions[op->region_count++] = region;
+}
+
+void memory_count_user(const struct op *op, int change)
+{
+    for (unsigned i = 0; i < op->region_count; i++)
+        op->regions[i]->users += change;
+}
+
+static cudaError_t add(const char *name, enum memory kind, void *pointer, size_t bytes)
+{
+    struct call call = call_begin(name);
+    REQUIRE(&call, pointer && bytes, "the memory is empty");
+    REQUIRE(&call, !find(pointer, bytes), "%zu bytes at %p overlap memory that CUDA already knows",
+            bytes, pointer);
+    if (!call.error) {
+        struct region *region = malloc(sizeof *region);
+        REQUIRE(&call, region, "out of memory");
+        *region = (struct region){
+            .kind = kind, .device = call.device, .start = (uintptr_t)pointer, .bytes = bytes};
+        list_append(&regions, &region->link);
+    }
+    return call_end(&call);
+}
+
+/* Also on a failed GPU, so that a leak checker has nothing to say. */
+static cudaError_t drop(const char *name, enum memory kind, void *pointer)
+{
+    struct call call = call_begin(name);
+    if (pointer || kind == MEMORY_REGISTERED) {
+        struct region *region = find(pointer, 1);
+        REQUIRE(&call, region && region->kind == kind && region->start == (uintptr_t)pointer,
+                "%p does not start memory of that kind", pointer);
+        REQUIRE(&call, !region->users, "queued work still uses %p", pointer);
+        if (kind == MEMORY_DEVICE)
+            require_current(&call, "the memory", region->device);
+        else if (kind == MEMORY_REGISTERED)
+            pointer = NULL;
+        list_remove(&region->link);
+        free(region);
+        free(pointer);
+    }
+    return call_end(&call);
+}
+
+static cudaError_t allocate(const char *name, enum memory kind, void **pointer, size_t bytes)
+{
+    void *memory;
+    if (bytes > GPU_MEMORY || posix_memalign(&memory, ALIGNMENT, bytes) != 0) {
+        struct call call = call_begin(name);
+        call.error = cudaErrorMemoryAllocation;
+        return call_end(&call);
+    }
+    memset(memory, POISON, bytes);
+    cudaError_t error = add(name, kind, memory, bytes);
+    if (error)
+        free(memory);
+    else
+        *pointer = memory;
+    return error;
+}
+
+cudaError_t cudaMalloc(void **pointer, size_t bytes)
+{
+    return allocate(__func__, MEMORY_DEVICE, pointer, bytes);
+}
+
+cudaError_t cudaFree(void *pointer)
+{
+    return drop(__func__, MEMORY_DEVICE, pointer);
+}
+
+/* With unified addressing all pinned memory is portable and mapped, whatever the flags. */
+cudaError_t cudaHostAlloc(void **pointer, size_t bytes, unsigned flags)
+{
+    (void)flags;
+    return allocate(__func__, MEMORY_PINNED, pointer, bytes);
+}
+
+cudaError_t cudaFreeHost(void *pointer)
+{
+    return drop(__func__, MEMORY_PINNED, pointer);
+}
+
+cudaError_t cudaHostRegister(void *pointer, size_t bytes, unsigned flags)
+{
+    REQUIRE(&(struct call){.name = __func__}, flags == cudaHostRegisterPortable,
+            "other GPUs could not use memory that is not portable");
+    return add(__func__, MEMORY_REGISTERED, pointer, bytes);
+}
+
+cudaError_t cudaHostUnregister(void *pointer)
+{
+    return drop(__func__, MEMORY_REGISTERED, pointer);
+}
