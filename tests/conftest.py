@@ -1,8 +1,30 @@
 import contextlib
+import resource
 
 import pytest
 
+from harness import sanitizer
+from harness.library import Client
 from harness.worker import Worker, has_gpu
+
+
+def pytest_addoption(parser):
+    soak = parser.getgroup("soak", "the length and seed of tests/test_soak.py")
+    soak.addoption("--soak-seconds", type=float, default=6, help="run for at least this long")
+    soak.addoption("--soak-requests", type=int, default=1000, help="and this many requests")
+    soak.addoption("--soak-seed", type=int, default=1)
+    soak.addoption("--soak-device", choices=["cpu", "standin", "gpu"], default="standin")
+
+
+def pytest_configure():
+    sanitizer.preload()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _process_settings():
+    sanitizer.spare_children()
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 @pytest.fixture(scope="session", params=["cpu", "standin", "gpu"])
@@ -27,7 +49,19 @@ def cpu_worker():
 
 
 @pytest.fixture
-def start_worker():
-    """Starts workers of the test's own, with Worker's arguments, and ends them after it."""
+def keep():
+    """Enters a context manager for the rest of the test. The last one entered ends first."""
     with contextlib.ExitStack() as stack:
-        yield lambda *args, **settings: stack.enter_context(Worker(*args, **settings))
+        yield stack.enter_context
+
+
+@pytest.fixture
+def start_worker(keep):
+    """Starts workers of the test's own, with Worker's arguments, and ends them after it."""
+    return lambda *args, **settings: keep(Worker(*args, **settings))
+
+
+@pytest.fixture
+def connect(keep):
+    """Makes library clients, with Client's arguments, and closes them after the test."""
+    return lambda endpoints, **options: keep(Client(endpoints, **options))

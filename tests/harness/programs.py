@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GPUSUM_BUILD", ROOT / "build")).resolve()
 BIN = BUILD / "bin"
+LIBRARY = BUILD / "lib" / "libgpusum.so"
 
 
 def run(program, *args, timeout=120, **options):

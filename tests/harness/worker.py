@@ -1,8 +1,10 @@
 """Real gpu-sumd processes on loopback."""
 
+import collections
 import functools
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -11,6 +13,10 @@ import tempfile
 from pathlib import Path
 
 from harness.programs import BIN, run, wait_for
+from harness.sanitizer import assert_no_report
+from harness.wire import Wire
+
+_reservations = collections.deque()
 
 
 @functools.cache
@@ -19,9 +25,15 @@ def has_gpu():
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that only a server with SO_REUSEADDR can take. It stays bound here for a while, so
+    that no other process is given it before its server starts, or during a restart."""
+    holder = socket.socket()
+    holder.bind(("127.0.0.1", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    _reservations.append(holder)
+    if len(_reservations) > 32:
+        _reservations.popleft().close()
+    return holder.getsockname()[1]
 
 
 def to_config(settings):
@@ -38,16 +50,18 @@ class Worker:
     """A worker with a TCP and an ipc endpoint.
 
     `device` is "cpu", "standin" (the CUDA host code on the stand-in runtime) or "gpu". The last two
-    send everything through the streams. Other keywords are config settings.
+    send everything through the streams. `launcher` is a command that execs the worker's. Other
+    keywords are config settings.
     """
 
-    def __init__(self, device="cpu", env=None, args=(), **settings):
+    def __init__(self, device="cpu", env=None, args=(), launcher=(), **settings):
         self.folder = Path(tempfile.mkdtemp(prefix="gpusum-"))  # short enough for a socket path
         self.port = free_port()
         self.ipc_path = self.folder / "worker.sock"
         self.tcp, self.ipc = f"tcp://127.0.0.1:{self.port}", f"ipc://{self.ipc_path}"
         self.config, self.log_path = self.folder / "worker.conf", self.folder / "worker.log"
         self.device, self.env, self.args, self.process = device, env or {}, args, None
+        self.launcher = launcher
         self.configure(**settings)
 
     def configure(self, **settings):
@@ -61,7 +75,7 @@ class Worker:
         program = BIN / ("gpu-sumd-standin" if self.device == "standin" else "gpu-sumd")
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
-                [program, "--config", self.config, *self.args],
+                [*self.launcher, program, "--config", self.config, *self.args],
                 stderr=log,
                 env=os.environ | self.env,
             )
@@ -77,12 +91,36 @@ class Worker:
     def alive(self):
         return self.process is not None and self.process.poll() is None
 
+    @property
+    def pid(self):
+        return self.process.pid
+
+    def info(self):
+        with Wire(self.ipc) as wire:
+            return wire.info()
+
+    def bytes_added(self):
+        """By each device's name."""
+        return {device["name"]: device["bytes"] for device in self.info()["devices"]}
+
+    def await_work(self, beyond=0):
+        """Waits until the devices have added more than `beyond` bytes since the start."""
+        wait_for(lambda: sum(self.bytes_added().values()) > beyond, "the worker to get work")
+
+    def reload(self):
+        """Sends SIGHUP, and returns whether the worker took the config file."""
+        start = len(self.log)
+        self.signal(signal.SIGHUP)
+        verdict = re.compile("reloaded|keeping the old settings")
+        return wait_for(lambda: verdict.search(self.log, start), "the reload")[0] == "reloaded"
+
     def signal(self, number):
         self.process.send_signal(number)
 
     def kill(self):
         self.process.kill()
         self.process.wait()
+        assert_no_report(self.log)
 
     def stop(self):
         """Ends the worker with SIGTERM. A sanitizer's report makes the exit code non-zero."""
@@ -97,6 +135,10 @@ class Worker:
         try:
             if self.alive:
                 self.stop()
+            assert self.process.returncode >= 0 or self.process.returncode == -signal.SIGKILL, (
+                self.log
+            )
+            assert_no_report(self.log)
         finally:
             if self.alive:
                 self.kill()
