@@ -21,3 +21,4 @@ endfunction()
 
 fuzz_target(request protocol)
 fuzz_target(reply protocol)
+fuzz_target(config service_base)

@@ -8,3 +8,7 @@ endfunction()
 
 unit_test(wire protocol)
 unit_test(sum_spec protocol)
+unit_test(units common)
+unit_test(keyfile protocol)
+unit_test(log service_base)
+unit_test(config service_base)
