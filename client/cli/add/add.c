@@ -1,0 +1,82 @@
+/* gpu-sum add: check the inputs (plan.c), then sum them a slab at a time (stream.c, slab.c) into a
+ * file that gets its name only when it is whole (output.c). */
+#include <unistd.h>
+
+#include "client/cli/add/options.h"
+#include "client/cli/add/reorder.h"
+#include "client/cli/add/stream.h"
+#include "common/error.h"
+
+static gpusum_status reorder_strays(const struct plan *plan, gpusum_error *err)
+{
+    uint64_t room = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE), needed = 0;
+    for (unsigned i = 0; i < plan->count; i++) {
+        const struct input *input = &plan->operands[i].input;
+        if (input->fortran != plan->result.fortran &&
+            (needed += (uint64_t)input->seen.st_size) > room)
+            return FAIL(err, GPUSUM_LIMIT,
+                        "%s: mixing C and Fortran order takes more memory than this host has; "
+                        "save all the files in one order",
+                        input->label);
+    }
+    gpusum_status status = GPUSUM_OK;
+    for (unsigned i = 0; i < plan->count && !status; i++) {
+        struct input *input = &plan->operands[i].input;
+        if (input->fortran != plan->result.fortran) {
+            struct tensor array = *plan->result.tensors;
+            array.dtype.scalar = *plan->sources;
+            status = reorder_input(input, &array, err);
+        }
+    }
+    return status;
+}
+
+/* A result can be computed again, but an input that it replaces cannot: then it must be on the disk
+ * before it takes the name. */
+static gpusum_status finish(const struct plan *plan, struct output *output, gpusum_error *err)
+{
+    bool replaces_input = false;
+    for (unsigned i = 0; i < plan->count; i++) {
+        if (input_check_unchanged(&plan->operands[i].input, err))
+            return GPUSUM_SYSTEM;
+        replaces_input |= input_is(&plan->operands[i].input, &output->replaced);
+    }
+    return output_commit(output, replaces_input, err);
+}
+
+static gpusum_status write_sum(const struct plan *plan, const struct cli_worker *worker,
+                               gpusum_error *err)
+{
+    struct output output;
+    gpusum_client *client = NULL;
+    gpusum_status status =
+        output_open(&output, plan->request->out_path, plan->header_size + plan->data_size, err);
+    if (!status)
+        status = cli_connect(&client, worker, err);
+    if (!status)
+        status = reorder_strays(plan, err);
+    if (!status)
+        status = output_write(&output, plan->header, 0, plan->header_size, err);
+    if (!status)
+        status = stream_sum(plan, client, &output, err);
+    gpusum_close(client);
+    if (!status)
+        status = finish(plan, &output, err);
+    output_close(&output);
+    return status;
+}
+
+int command_add(int argc, char **argv)
+{
+    struct add_options options;
+    add_options_parse(&options, argc, argv);
+    struct plan plan;
+    gpusum_error err;
+    gpusum_status status = plan_make(&plan, &options.request, &err);
+    if (!status)
+        status = write_sum(&plan, &options.worker, &err);
+    if (!status && options.request.verify)
+        fputs("verified: every element equals the local sum\n", stderr);
+    plan_free(&plan);
+    return cli_finish(status, &err);
+}

@@ -1,0 +1,179 @@
+#include "client/cli/add/input.h"
+
+#include <byteswap.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/error.h"
+
+enum { MAX_LABEL = 160 };
+
+/* Left for the library and the output, where even the hard limit is too low for every input. */
+enum { SPARE_DESCRIPTORS = 384 };
+
+/* Opening a pipe would wait for a writer. Regular files ignore O_NONBLOCK. */
+enum { OPEN_FLAGS = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC };
+
+static gpusum_status blame(const struct input *input, gpusum_status status, gpusum_error *err)
+{
+    return status ? FAIL(err, status, "%s: %s", input->label, err->message) : GPUSUM_OK;
+}
+
+static gpusum_status read_exactly(int fd, void *to, uint64_t offset, size_t bytes,
+                                  gpusum_error *err)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t got = pread(fd, (char *)to + done, bytes - done, (off_t)(offset + done));
+        if (got < 0)
+            return FAIL(err, GPUSUM_SYSTEM, "cannot read: %m");
+        if (got == 0)
+            return FAIL(err, GPUSUM_SYSTEM, "the file shrank while it was being read");
+        done += (size_t)got;
+    }
+    return GPUSUM_OK;
+}
+
+static gpusum_status open_regular(struct input *input, gpusum_error *err)
+{
+    input->fd = open(input->path, OPEN_FLAGS);
+    if (input->fd < 0 || fstat(input->fd, &input->seen) != 0)
+        return FAIL(err, GPUSUM_SYSTEM, "cannot open: %m");
+    mode_t mode = input->seen.st_mode;
+    if (!S_ISREG(mode))
+        return FAIL(err, GPUSUM_INVALID, "is a %s, and an input must be a regular file",
+                    S_ISDIR(mode)    ? "directory"
+                    : S_ISFIFO(mode) ? "pipe"
+                                     : "device");
+    return GPUSUM_OK;
+}
+
+static gpusum_status parse_header(struct input *input, struct contents *contents,
+                                  const struct file_facts *file, gpusum_error *err)
+{
+    gpusum_status status = format_measure(input->format, file, &input->header_size, err);
+    if (status)
+        return status;
+    char *header = malloc(input->header_size + 1);
+    if (!header)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    status = read_exactly(input->fd, header, 0, input->header_size, err);
+    if (!status)
+        status = input->format->parse(contents, file, header, input->header_size, err);
+    free(header);
+    return status;
+}
+
+static gpusum_status read_contents(struct input *input, struct contents *contents,
+                                   gpusum_type declared, gpusum_error *err)
+{
+    struct file_facts file = {.size = (uint64_t)input->seen.st_size, .declared = declared};
+    gpusum_status status = read_exactly(input->fd, file.lead, 0, MIN(file.size, FORMAT_LEAD), err);
+    if (!status)
+        status = format_detect(&input->format, input->path, &file, err);
+    if (status)
+        return status;
+    status = parse_header(input, contents, &file, err);
+
+    /* Raw data can start as a .safetensors file does. It does not go on to name a tensor. */
+    if (status && status != GPUSUM_SYSTEM && declared && input->format == &format_safetensors &&
+        !format_of_name(input->path) && contents->count == 0) {
+        contents_free(contents);
+        input->format = &format_raw;
+        status = parse_header(input, contents, &file, err);
+    }
+    return status;
+}
+
+static gpusum_status check_declared(const struct contents *contents, gpusum_type declared,
+                                    gpusum_error *err)
+{
+    for (size_t i = 0; declared && i < contents->count; i++) {
+        const struct tensor *tensor = &contents->tensors[i];
+        if (!dtype_equal(tensor->dtype, (struct dtype){declared, DTYPE_REAL}))
+            return FAIL(err, GPUSUM_INVALID,
+                        "%s has the type %s, but --dtype says %s; --out-dtype sets the result's",
+                        tensor_phrase(tensor).text, dtype_name(tensor->dtype), type_name(declared));
+    }
+    return GPUSUM_OK;
+}
+
+gpusum_status input_open(struct input *input, struct contents *contents, const char *path,
+                         gpusum_type declared, gpusum_error *err)
+{
+    size_t length = strlen(path);
+    *input = (struct input){.path = path, .label = path + length - MIN(length, MAX_LABEL)};
+    gpusum_status status = open_regular(input, err);
+    if (!status)
+        status = read_contents(input, contents, declared, err);
+    if (!status)
+        status = check_declared(contents, declared, err);
+    input->big_endian = contents->big_endian;
+    input->fortran = contents->fortran;
+    if (input->fd >= 0 && input->fd >= sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS)
+        input_close(input);
+    return blame(input, status, err);
+}
+
+void input_close(struct input *input)
+{
+    if (input->fd >= 0)
+        close(input->fd);
+    input->fd = -1;
+    free(input->held);
+    input->held = NULL;
+}
+
+#define SWAP_EACH(bits, data, bytes)                                                               \
+    for (size_t at = 0; at < (bytes); at += (bits) / 8) {                                          \
+        uint##bits##_t word;                                                                       \
+        memcpy(&word, (data) + at, sizeof word);                                                   \
+        word = bswap_##bits(word);                                                                 \
+        memcpy((data) + at, &word, sizeof word);                                                   \
+    }
+
+static void swap_bytes(unsigned char *data, size_t bytes, size_t scalar_size)
+{
+    if (scalar_size == 2)
+        SWAP_EACH(16, data, bytes)
+    else if (scalar_size == 4)
+        SWAP_EACH(32, data, bytes)
+    else if (scalar_size == 8)
+        SWAP_EACH(64, data, bytes)
+}
+
+gpusum_status input_read(const struct input *input, void *to, uint64_t offset, size_t bytes,
+                         gpusum_type scalar, gpusum_error *err)
+{
+    if (input->held) {
+        memcpy(to, input->held + offset, bytes);
+        return GPUSUM_OK;
+    }
+    int fd = input->fd >= 0 ? input->fd : open(input->path, OPEN_FLAGS);
+    if (fd < 0)
+        return FAIL(err, GPUSUM_SYSTEM, "%s: cannot open: %m", input->label);
+    gpusum_status status = read_exactly(fd, to, input->header_size + offset, bytes, err);
+    if (fd != input->fd)
+        close(fd);
+    if (!status && input->big_endian)
+        swap_bytes(to, bytes, type_size(scalar));
+    return blame(input, status, err);
+}
+
+bool input_is(const struct input *input, const struct stat *file)
+{
+    return file->st_dev == input->seen.st_dev && file->st_ino == input->seen.st_ino;
+}
+
+gpusum_status input_check_unchanged(const struct input *input, gpusum_error *err)
+{
+    const struct stat *seen = &input->seen;
+    struct stat now;
+    if ((input->fd >= 0 ? fstat(input->fd, &now) : stat(input->path, &now)) != 0 ||
+        !input_is(input, &now) || now.st_size != seen->st_size ||
+        now.st_mtim.tv_sec != seen->st_mtim.tv_sec || now.st_mtim.tv_nsec != seen->st_mtim.tv_nsec)
+        return FAIL(err, GPUSUM_SYSTEM, "%s: the file changed while it was being read",
+                    input->label);
+    return GPUSUM_OK;
+}

@@ -1,0 +1,163 @@
+#include "client/cli/add/options.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "protocol/sum.h"
+
+#define BLANKS " \t\r\n"
+
+enum {
+    OPTION_OUTPUT = 'o',
+    OPTION_WEIGHTS = 0x100,
+    OPTION_MEAN,
+    OPTION_OUT_DTYPE,
+    OPTION_OVERFLOW,
+    OPTION_DTYPE,
+    OPTION_VERIFY,
+};
+
+/* A number or a fraction, with only blanks round it. */
+static bool parse_weight(const char *text, double *weight)
+{
+    char *end;
+    *weight = strtod(text, &end);
+    if (end != text && *end == '/')
+        *weight /= strtod(end + 1, &end);
+    return end != text && end[strspn(end, BLANKS)] == '\0' && isfinite(*weight);
+}
+
+/* Cuts blanks, the brackets of a pasted list and a last comma from the ends of `text`. */
+static char *trim_list(char *text)
+{
+    text += strspn(text, BLANKS "[(");
+    size_t length = strlen(text);
+    while (length > 0 && strchr(BLANKS "])", text[length - 1]))
+        length--;
+    text[length - (length > 0 && text[length - 1] == ',')] = '\0';
+    return text;
+}
+
+/* Blanks separate weights only where no comma does, so "0,5 0,5" is refused, not read as four. */
+static void parse_weights(const struct argp_state *state, struct add_options *options, char *text)
+{
+    if (options->request.weights)
+        argp_error(state, "--weights is given twice; it takes one list, as in 0.25,0.75");
+    options->request.weights = options->weights;
+    text = trim_list(text);
+    bool commas = strchr(text, ',') != NULL;
+    while (text) {
+        text += strspn(text, BLANKS);
+        const char *item = strsep(&text, commas ? "," : BLANKS);
+        if (options->weight_count == GPUSUM_MAX_OPERANDS)
+            argp_error(state, "--weights takes at most %d numbers", GPUSUM_MAX_OPERANDS);
+        else if (!parse_weight(item, &options->weights[options->weight_count++]))
+            argp_error(state, "--weights takes finite numbers, as in 1,-0.5,1/3, not '%s'", item);
+    }
+}
+
+static gpusum_overflow parse_overflow(const struct argp_state *state, const char *name)
+{
+    static const char *const names[] = {
+        [GPUSUM_OVERFLOW_ERROR] = "error",
+        [GPUSUM_OVERFLOW_WRAP] = "wrap",
+        [GPUSUM_OVERFLOW_SATURATE] = "saturate",
+    };
+    for (gpusum_overflow mode = 0; mode < COUNT_OF(names); mode++)
+        if (strcmp(name, names[mode]) == 0)
+            return mode;
+    argp_error(state, "--overflow takes error, wrap or saturate, not '%s'", name);
+    return GPUSUM_OVERFLOW_ERROR;
+}
+
+static void check(const struct argp_state *state, const struct add_options *options)
+{
+    const struct add_request *request = &options->request;
+    if (request->count < 2 || request->count > GPUSUM_MAX_OPERANDS)
+        argp_error(state, "give 2 to %d files, not %u", GPUSUM_MAX_OPERANDS, request->count);
+    if (!request->out_path || !*request->out_path)
+        argp_error(state, "name the output with -o OUT");
+    if (request->weights && options->weight_count != request->count)
+        argp_error(state, "%u files need %u weights, not %u; write them as in --weights 0.25,0.75",
+                   request->count, request->count, options->weight_count);
+    /* The types are not known yet, and any will do to check the rest. */
+    const struct sum_spec spec = {
+        .type = GPUSUM_F64,
+        .out_type = GPUSUM_F64,
+        .operands = request->count,
+        .mean = request->mean,
+        .weights = request->weights,
+    };
+    gpusum_error err;
+    if (sum_check(&spec, &err))
+        argp_error(state, "%s", err.message);
+}
+
+static error_t parse_option(int key, char *arg, struct argp_state *state)
+{
+    struct add_options *options = state->input;
+    struct add_request *request = &options->request;
+    switch (key) {
+    case ARGP_KEY_INIT:
+        state->child_inputs[0] = &options->worker;
+        return 0;
+    case OPTION_OUTPUT:
+        request->out_path = arg;
+        return 0;
+    case OPTION_WEIGHTS:
+        parse_weights(state, options, arg);
+        return 0;
+    case OPTION_MEAN:
+        request->mean = true;
+        return 0;
+    case OPTION_OUT_DTYPE:
+        request->out_type = cli_parse_type(state, "--out-dtype", arg);
+        return 0;
+    case OPTION_OVERFLOW:
+        request->overflow = parse_overflow(state, arg);
+        return 0;
+    case OPTION_DTYPE:
+        request->declared = cli_parse_type(state, "--dtype", arg);
+        return 0;
+    case OPTION_VERIFY:
+        request->verify = true;
+        return 0;
+    case ARGP_KEY_ARGS:
+        request->paths = state->argv + state->next;
+        request->count = (unsigned)(state->argc - state->next);
+        return 0;
+    case ARGP_KEY_END:
+        check(state, options);
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+void add_options_parse(struct add_options *options, int argc, char **argv)
+{
+    static const struct argp_option rows[] = {
+        {"output", OPTION_OUTPUT, "OUT", 0, "Where the sum goes; may be an input, or - for stdout",
+         0},
+        {"weights", OPTION_WEIGHTS, "W,W,...", 0, "Multiply each file by its weight", 0},
+        {"mean", OPTION_MEAN, NULL, 0, "Divide by the sum of the weights, or the number of files",
+         0},
+        {"out-dtype", OPTION_OUT_DTYPE, "T", 0, "Widen the result to this type", 0},
+        {"overflow", OPTION_OVERFLOW, "MODE", 0,
+         "For an integer that does not fit: error (the default), wrap or saturate", 0},
+        {"dtype", OPTION_DTYPE, "T", 0, "The type of raw files", 0},
+        {"verify", OPTION_VERIFY, NULL, 0, "Check every element against a sum on this CPU", 0},
+        {0},
+    };
+    static const struct argp argp = {
+        .options = rows,
+        .parser = parse_option,
+        .args_doc = "A B [C...] -o OUT",
+        .doc = "Sum 2 to 1,024 .npy, .safetensors or raw files, element by element. The output "
+               "appears whole or not at all.\vTypes:" TYPE_NAMES,
+        .children = cli_worker_options,
+    };
+    *options = (struct add_options){0};
+    if (argp_parse(&argp, argc, argv, 0, NULL, options))
+        exit(EXIT_FAILURE);
+}

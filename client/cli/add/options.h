@@ -1,0 +1,18 @@
+/* The command line of `gpu-sum add`. */
+#ifndef CLIENT_CLI_ADD_OPTIONS_H
+#define CLIENT_CLI_ADD_OPTIONS_H
+
+#include "client/cli/add/plan.h"
+#include "client/cli/cli.h"
+
+struct add_options {
+    struct add_request request; /* points into `weights` and argv */
+    struct cli_worker worker;
+    double weights[GPUSUM_MAX_OPERANDS];
+    unsigned weight_count;
+};
+
+/* Exits on wrong usage and after --help. */
+void add_options_parse(struct add_options *options, int argc, char **argv);
+
+#endif

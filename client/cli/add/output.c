@@ -1,0 +1,194 @@
+#include "client/cli/add/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/util.h"
+
+#define DESCRIPTORS "/proc/self/fd"
+#define ACL "system.posix_acl_access"
+
+/* The name that the output has while it is unfinished, if it needs one. Nothing else has it, so
+ * unlinking it is always safe. Static for the signal handler. */
+static char hidden[PATH_MAX + 32];
+
+static void remove_hidden_and_die(int number)
+{
+    unlink(hidden);
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+static void catch_signals(void)
+{
+    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXCPU};
+    for (size_t i = 0; i < COUNT_OF(fatal); i++)
+        if (signal(fatal[i], remove_hidden_and_die) == SIG_IGN)
+            signal(fatal[i], SIG_IGN); /* as under nohup */
+}
+
+static gpusum_status cannot_write(const struct output *output, gpusum_error *err)
+{
+    return FAIL(err, GPUSUM_SYSTEM, "%.400s: cannot write: %m", output->path);
+}
+
+/* The length of `path` up to and including its last slash. */
+static size_t folder_length(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? (size_t)(slash - path) + 1 : 0;
+}
+
+/* Unlike realpath(), this also follows a link to a file that does not exist yet. */
+static bool follow_links(char target[PATH_MAX], const char *path)
+{
+    char link[PATH_MAX];
+    size_t keep = 0;
+    for (int hops = 0; hops <= MAXSYMLINKS * 2; hops++) {
+        if ((size_t)snprintf(target + keep, PATH_MAX - keep, "%s", path) >= PATH_MAX - keep)
+            break;
+        ssize_t length = readlink(target, link, sizeof link - 1);
+        if (length < 0)
+            return true;
+        link[length] = '\0';
+        path = link;
+        keep = link[0] == '/' ? 0 : folder_length(target);
+    }
+    errno = ENAMETOOLONG;
+    return false;
+}
+
+/* Creates the file beside its target, since only a rename within one file system is atomic. */
+static bool create(struct output *output, mode_t mode)
+{
+    uint64_t random;
+    if (getrandom(&random, sizeof random, 0) != sizeof random)
+        return false;
+    int folder = (int)folder_length(output->target);
+    snprintf(hidden, sizeof hidden, "%.*s.", folder, output->target);
+    if (access(DESCRIPTORS, X_OK) == 0)
+        output->fd = open(hidden, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    snprintf(hidden + folder, sizeof hidden - (size_t)folder, ".gpu-sum-%016" PRIx64, random);
+    catch_signals();
+    output->kind = output->fd >= 0 ? OUTPUT_NAMELESS : OUTPUT_HIDDEN;
+    if (output->kind == OUTPUT_HIDDEN)
+        output->fd = open(hidden, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    return output->fd >= 0;
+}
+
+/* Takes over the replaced file's owner, group and permissions, as far as this user and this file
+ * system can. What cannot be kept leaves the file more private, never less. */
+static void inherit_access(const struct output *output)
+{
+    const struct stat *old = &output->replaced;
+    char acl[4 * KIB];
+    ssize_t size = getxattr(output->target, ACL, acl, sizeof acl);
+    bool same_group = fchown(output->fd, old->st_uid, old->st_gid) == 0 ||
+                      fchown(output->fd, (uid_t)-1, old->st_gid) == 0;
+    fremovexattr(output->fd, ACL); /* the folder's default */
+    if (size > 0 && same_group)
+        same_group = fsetxattr(output->fd, ACL, acl, (size_t)size, 0) == 0;
+    fchmod(output->fd, old->st_mode & (same_group ? 0777 : 0707));
+}
+
+static bool open_file(struct output *output, uint64_t size)
+{
+    bool replacing = S_ISREG(output->replaced.st_mode);
+    if (replacing && access(output->path, W_OK) != 0)
+        return false;
+    if (!follow_links(output->target, output->path) || !create(output, replacing ? 0600 : 0666))
+        return false;
+    if (replacing)
+        inherit_access(output);
+    /* Writing to reserved blocks is also quicker, and spares ext4's flush on rename. */
+    return fallocate(output->fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size) == 0 ||
+           (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
+}
+
+/* When stdout is a file, /dev/stdout is a link to it; replacing that would cut off the shell. */
+static bool names_stdout(const char *path)
+{
+    struct stat link, file, out;
+    return strcmp(path, "-") == 0 || (lstat(path, &link) == 0 && S_ISLNK(link.st_mode) &&
+                                      stat(path, &file) == 0 && fstat(STDOUT_FILENO, &out) == 0 &&
+                                      file.st_dev == out.st_dev && file.st_ino == out.st_ino);
+}
+
+gpusum_status output_open(struct output *output, const char *path, uint64_t size, gpusum_error *err)
+{
+    *output = (struct output){
+        .path = path, .fd = -1, .kind = OUTPUT_STREAM, .writing = PTHREAD_MUTEX_INITIALIZER};
+    signal(SIGXFSZ, SIG_IGN); /* EFBIG instead, which gets a message */
+    if (names_stdout(path))
+        output->fd = dup(STDOUT_FILENO);
+    else if (stat(path, &output->replaced) == 0 ? S_ISREG(output->replaced.st_mode)
+                                                : errno == ENOENT)
+        return open_file(output, size) ? GPUSUM_OK : cannot_write(output, err);
+    else
+        output->fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    if (output->fd < 0)
+        return cannot_write(output, err);
+    if (isatty(output->fd))
+        return FAIL(err, GPUSUM_INVALID, "%.400s: is a terminal, and the result is binary", path);
+    return GPUSUM_OK;
+}
+
+gpusum_status output_write(struct output *output, const void *from, uint64_t offset, size_t bytes,
+                           gpusum_error *err)
+{
+    /* The kernel admits one writer to a file, and the others would spin on its lock. */
+    pthread_mutex_lock(&output->writing);
+    gpusum_status status = GPUSUM_OK;
+    for (size_t done = 0; done < bytes && !status;) {
+        const char *rest = (const char *)from + done;
+        ssize_t put = output->kind == OUTPUT_STREAM
+                          ? write(output->fd, rest, bytes - done)
+                          : pwrite(output->fd, rest, bytes - done, (off_t)(offset + done));
+        if (put < 0)
+            status = cannot_write(output, err);
+        done += (size_t)put;
+    }
+    pthread_mutex_unlock(&output->writing);
+    return status;
+}
+
+static bool give_name(const struct output *output)
+{
+    if (output->kind == OUTPUT_NAMELESS) {
+        char self[32];
+        snprintf(self, sizeof self, DESCRIPTORS "/%d", output->fd);
+        if (linkat(AT_FDCWD, self, AT_FDCWD, output->target, AT_SYMLINK_FOLLOW) == 0)
+            return true;
+        /* A link cannot replace a file. */
+        if (errno != EEXIST || linkat(AT_FDCWD, self, AT_FDCWD, hidden, AT_SYMLINK_FOLLOW) != 0)
+            return false;
+    }
+    return rename(hidden, output->target) == 0;
+}
+
+gpusum_status output_commit(struct output *output, bool durable, gpusum_error *err)
+{
+    if (output->kind == OUTPUT_STREAM)
+        return GPUSUM_OK;
+    /* Network file systems report a failed write only on close(). */
+    int twin = dup(output->fd);
+    if (twin < 0 || close(twin) != 0 || (durable && fsync(output->fd) != 0) || !give_name(output))
+        return cannot_write(output, err);
+    return GPUSUM_OK;
+}
+
+void output_close(struct output *output)
+{
+    if (output->fd >= 0)
+        close(output->fd);
+    if (output->kind != OUTPUT_STREAM)
+        unlink(hidden);
+}

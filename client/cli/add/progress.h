@@ -1,0 +1,20 @@
+/* A progress bar on stderr. It shows only if that is a terminal. */
+#ifndef CLIENT_CLI_ADD_PROGRESS_H
+#define CLIENT_CLI_ADD_PROGRESS_H
+
+#include "common/host.h"
+
+struct progress {
+    bool shown;
+    const char *verb;
+    uint64_t bytes; /* of the whole task */
+    nanos began;
+};
+
+struct progress progress_begin(const char *verb, uint64_t bytes);
+void progress_draw(const struct progress *bar, double fraction);
+
+/* Wipes the bar. */
+void progress_end(const struct progress *bar);
+
+#endif

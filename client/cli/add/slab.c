@@ -1,0 +1,136 @@
+#include "client/cli/add/slab.h"
+
+#include <string.h>
+
+#include "common/error.h"
+#include "kernels/cpu.h"
+
+/* Where scalar `index` of the slab is in the result's data. */
+static uint64_t offset_of(const struct slab *slab, uint64_t index)
+{
+    return slab->offset + index * type_size(slab->spec.out_type);
+}
+
+/* Tensors that also follow each other in the operand's file are read together. */
+static gpusum_status read_operand(const struct slab *slab, const struct operand *operand,
+                                  unsigned char *to, gpusum_error *err)
+{
+    const size_t widening = type_size(slab->spec.out_type) / type_size(slab->spec.type);
+    uint64_t at = slab->offset, end = offset_of(slab, slab->count);
+    uint64_t from = 0, pending = 0; /* the bytes of the file that are to be read next */
+    for (size_t i = plan_tensor_at(slab->plan, at); at < end; i++) {
+        const struct tensor *tensor = &slab->plan->result.tensors[i];
+        uint64_t start = operand->offsets[i] + (at - tensor->offset) / widening;
+        uint64_t bytes = MIN(end, tensor->offset + tensor_bytes(tensor)) - at;
+        if (start != from + pending) {
+            if (input_read(&operand->input, to, from, pending, slab->spec.type, err))
+                return GPUSUM_SYSTEM;
+            to += pending;
+            from = start;
+            pending = 0;
+        }
+        pending += bytes / widening;
+        at += bytes;
+    }
+    return input_read(&operand->input, to, from, pending, slab->spec.type, err);
+}
+
+/* Masks are part of a model's structure: they have no sum, and pass through if all agree. */
+static gpusum_status copy_bools(const struct slab *slab, gpusum_error *err)
+{
+    const unsigned char *first = slab->operands[0];
+    for (unsigned i = 1; i < slab->spec.operands; i++) {
+        const unsigned char *other = slab->operands[i];
+        if (memcmp(first, other, slab->count) == 0)
+            continue;
+        size_t at = 0;
+        while (first[at] == other[at])
+            at++;
+        return FAIL(err, GPUSUM_INVALID, "%s: %s differs from %s, and bools cannot be summed",
+                    slab->plan->operands[i].input.label,
+                    plan_place(slab->plan, offset_of(slab, at)).text,
+                    slab->plan->operands->input.label);
+    }
+    memcpy(slab->out, first, slab->count);
+    return GPUSUM_OK;
+}
+
+static bool is_nan(gpusum_type type, const unsigned char *scalar)
+{
+    static const uint64_t infinity[] = {
+        [GPUSUM_F16] = 0x7c00,
+        [GPUSUM_BF16] = 0x7f80,
+        [GPUSUM_F32] = 0x7f800000,
+        [GPUSUM_F64] = 0x7ff0000000000000,
+    };
+    uint64_t bits = 0, sign = (uint64_t)1 << (8 * type_size(type) - 1);
+    memcpy(&bits, scalar, type_size(type));
+    return type_kind(type) == TYPE_FLOAT && (bits & ~sign) > infinity[type];
+}
+
+/* The first scalar whose bits differ from the local sum's, NaN payloads aside; or the count. */
+static size_t first_wrong(const struct slab *slab)
+{
+    const gpusum_type type = slab->spec.out_type;
+    const size_t size = type_size(type);
+    const unsigned char *got = slab->out, *expected = slab->expected;
+    if (memcmp(got, expected, slab->count * size) == 0)
+        return slab->count;
+    size_t i = 0;
+    for (; i < slab->count; i++, got += size, expected += size)
+        if (memcmp(got, expected, size) != 0 && !(is_nan(type, got) && is_nan(type, expected)))
+            break;
+    return i;
+}
+
+/* The library counts from the start of the slab; the user counts in whole tensors. */
+static gpusum_status out_of_range(const struct slab *slab, uint64_t index, gpusum_error *err)
+{
+    gpusum_error plain;
+    sum_range_error(&slab->spec, 0, &plain);
+    const char *cause = plain.message + strlen("element 0 ");
+    bool has_remedy = slab->spec.overflow == GPUSUM_OVERFLOW_ERROR;
+    return FAIL(err, GPUSUM_RANGE, "%s %s%s", plan_place(slab->plan, offset_of(slab, index)).text,
+                cause, has_remedy ? "; see --out-dtype and --overflow" : "");
+}
+
+static gpusum_status sum(const struct slab *slab, gpusum_client *client, gpusum_error *err)
+{
+    const struct sum_spec *spec = &slab->spec;
+    const gpusum_job job = {
+        .type = spec->type,
+        .out_type = spec->out_type,
+        .count = slab->count,
+        .out = slab->out,
+        .operands = (const void *const *)slab->operands,
+        .operand_count = spec->operands,
+        .weights = spec->weights,
+        .mean = spec->mean,
+        .overflow = spec->overflow,
+    };
+    /* The local sum comes first, because a worker can write to operands in shared memory. */
+    uint64_t misfit = slab->expected
+                          ? cpu_sum(spec, job.operands, slab->expected, job.count, CPU_STORE_CACHED)
+                          : SUM_IN_RANGE;
+    gpusum_status status = gpusum_sum(client, &job, err);
+    if (status == GPUSUM_RANGE)
+        return out_of_range(slab, err->element, err);
+    if (status || !slab->expected)
+        return status;
+    uint64_t wrong = misfit != SUM_IN_RANGE ? misfit : first_wrong(slab);
+    if (wrong < slab->count)
+        return FAIL(err, GPUSUM_PROTOCOL, "--verify: the worker's %s differs from the local sum",
+                    plan_place(slab->plan, offset_of(slab, wrong)).text);
+    return GPUSUM_OK;
+}
+
+gpusum_status slab_compute(const struct slab *slab, gpusum_client *client, gpusum_error *err)
+{
+    const struct plan *plan = slab->plan;
+    for (unsigned i = 0; i < plan->count; i++)
+        if (read_operand(slab, &plan->operands[i], slab->operands[i], err))
+            return GPUSUM_SYSTEM;
+    if (plan->result.tensors[plan_tensor_at(plan, slab->offset)].dtype.form == DTYPE_BOOL)
+        return copy_bools(slab, err);
+    return sum(slab, client, err);
+}

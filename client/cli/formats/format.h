@@ -1,0 +1,52 @@
+/* File formats. A file is a header and then plain arrays, so a format is only its header. Nothing
+ * here touches a file, and everything accepts any bytes. Messages leave out the file's name. */
+#ifndef CLIENT_CLI_FORMATS_FORMAT_H
+#define CLIENT_CLI_FORMATS_FORMAT_H
+
+#include <stdio.h>
+
+#include "client/cli/formats/tensor.h"
+#include "common/util.h"
+
+enum { FORMAT_LEAD = 16 };
+#define FORMAT_MAX_HEADER (32 * MIB)
+
+/* What is known of a file before its header is read. */
+struct file_facts {
+    unsigned char lead[FORMAT_LEAD]; /* its first bytes, and zeros past its end */
+    uint64_t size;
+    gpusum_type declared; /* by --dtype, or 0 */
+};
+
+struct format {
+    const char *name; /* also the ending of file names */
+    bool named;       /* holds any number of named tensors, rather than one array */
+
+    bool (*recognises)(const struct file_facts *file);
+
+    /* Where the data starts in a file that it recognises. */
+    uint64_t (*header_size)(const struct file_facts *file);
+
+    /* Takes the bytes that format_measure asked for. Afterwards the tensors lie within the file
+     * and do not overlap. The caller frees `contents`, after a failure too. */
+    gpusum_status (*parse)(struct contents *contents, const struct file_facts *file,
+                           const char *header, size_t size, gpusum_error *err);
+
+    /* Prints the header for little-endian contents. False when out of memory. */
+    bool (*print)(const struct contents *contents, FILE *stream);
+};
+
+extern const struct format format_npy, format_safetensors, format_raw;
+
+/* The format that the ending of `path` promises, or NULL. */
+const struct format *format_of_name(const char *path);
+
+/* Tells a file's format by its first bytes, and by its name where those leave doubt. */
+gpusum_status format_detect(const struct format **format, const char *path,
+                            const struct file_facts *file, gpusum_error *err);
+
+/* The size of the header, if the file holds all of it and it is within FORMAT_MAX_HEADER. */
+gpusum_status format_measure(const struct format *format, const struct file_facts *file,
+                             size_t *size, gpusum_error *err);
+
+#endif

@@ -1,0 +1,39 @@
+/* Raw files: one little-endian vector of the declared type, with no header. */
+#include <inttypes.h>
+
+#include "client/cli/formats/format.h"
+#include "common/error.h"
+
+static bool recognises(const struct file_facts *file)
+{
+    return file->declared != 0;
+}
+
+static uint64_t header_size(const struct file_facts *file)
+{
+    (void)file;
+    return 0;
+}
+
+static gpusum_status parse(struct contents *contents, const struct file_facts *file,
+                           const char *header, size_t size, gpusum_error *err)
+{
+    (void)header, (void)size;
+    if (file->size % type_size(file->declared))
+        return FAIL(err, GPUSUM_INVALID,
+                    "cut off, or of another type: %" PRIu64 " bytes are not a whole number of %s",
+                    file->size, type_name(file->declared));
+    if (contents_init(contents, 1, err))
+        return GPUSUM_SYSTEM;
+    contents->tensors->dtype.scalar = file->declared;
+    uint64_t length = file->size / type_size(file->declared);
+    return tensor_set_shape(contents->tensors, &length, 1, err);
+}
+
+static bool print(const struct contents *contents, FILE *stream)
+{
+    (void)contents, (void)stream;
+    return true;
+}
+
+const struct format format_raw = {"raw", false, recognises, header_size, parse, print};

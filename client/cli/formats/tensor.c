@@ -1,0 +1,74 @@
+#include "client/cli/formats/tensor.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+
+const char *dtype_name(struct dtype dtype)
+{
+    if (dtype.form == DTYPE_COMPLEX)
+        return dtype.scalar == GPUSUM_F32 ? "complex64" : "complex128";
+    return dtype.form == DTYPE_BOOL ? "bool" : type_name(dtype.scalar);
+}
+
+gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, unsigned rank,
+                               gpusum_error *err)
+{
+    /* As in NumPy, an axis of length 0 does not excuse the others. */
+    int64_t bytes = (int64_t)dtype_size(tensor->dtype);
+    tensor->count = 1;
+    for (unsigned axis = 0; axis < rank; axis++) {
+        if (shape[axis] && __builtin_mul_overflow(bytes, shape[axis], &bytes))
+            return FAIL(err, GPUSUM_INVALID, "%s has the impossibly large shape %s",
+                        tensor_phrase(tensor).text, shape_phrase(shape, rank).text);
+        tensor->count *= shape[axis];
+    }
+    tensor->shape = calloc(rank + 1, sizeof *shape);
+    if (!tensor->shape)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    memcpy(tensor->shape, shape, rank * sizeof *shape);
+    tensor->rank = rank;
+    return GPUSUM_OK;
+}
+
+struct phrase tensor_phrase(const struct tensor *tensor)
+{
+    struct phrase phrase = {"the array"};
+    if (tensor->name)
+        snprintf(phrase.text, sizeof phrase.text, "tensor '%.150s'", tensor->name);
+    return phrase;
+}
+
+struct phrase shape_phrase(const uint64_t *shape, unsigned rank)
+{
+    struct phrase phrase = {"["};
+    char *at = phrase.text + 1;
+    const char *full = phrase.text + sizeof phrase.text - sizeof ", 18446744073709551615, ...]";
+    unsigned axis = 0;
+    for (; axis < rank && at < full; axis++)
+        at += sprintf(at, "%s%" PRIu64, axis ? ", " : "", shape[axis]);
+    sprintf(at, "%s]", axis < rank ? ", ..." : "");
+    return phrase;
+}
+
+gpusum_status contents_init(struct contents *contents, size_t count, gpusum_error *err)
+{
+    contents->tensors = calloc(count + 1, sizeof *contents->tensors);
+    if (!contents->tensors)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    contents->count = count;
+    return GPUSUM_OK;
+}
+
+void contents_free(struct contents *contents)
+{
+    for (size_t i = 0; i < contents->count; i++) {
+        free(contents->tensors[i].name);
+        free(contents->tensors[i].shape);
+    }
+    free(contents->tensors);
+    json_decref(contents->metadata);
+    *contents = (struct contents){0};
+}

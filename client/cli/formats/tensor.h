@@ -1,0 +1,73 @@
+/* The arrays in a file, whatever its format. */
+#ifndef CLIENT_CLI_FORMATS_TENSOR_H
+#define CLIENT_CLI_FORMATS_TENSOR_H
+
+#include <jansson.h>
+
+#include "protocol/names.h"
+
+enum { TENSOR_MAX_RANK = 64 }; /* NumPy's limit */
+
+/* What a file's elements are. Workers see only the scalars that they are made of. */
+struct dtype {
+    gpusum_type scalar;
+    enum { DTYPE_REAL, DTYPE_COMPLEX /* two scalars */, DTYPE_BOOL /* a u8 */ } form;
+};
+
+struct tensor {
+    char *name; /* NULL in a format that holds one array */
+    struct dtype dtype;
+    unsigned rank;
+    uint64_t *shape;
+    uint64_t count;  /* elements */
+    uint64_t offset; /* in bytes from the end of the header */
+};
+
+struct contents {
+    struct tensor *tensors;
+    size_t count;
+    bool big_endian;
+    bool fortran;     /* set only where the two orders differ */
+    json_t *metadata; /* or NULL */
+};
+
+/* A string by value, so that a call can be an argument of a message. */
+struct phrase {
+    char text[160];
+};
+
+static inline bool dtype_equal(struct dtype a, struct dtype b)
+{
+    return a.scalar == b.scalar && a.form == b.form;
+}
+
+static inline size_t dtype_size(struct dtype dtype)
+{
+    return type_size(dtype.scalar) * (dtype.form == DTYPE_COMPLEX ? 2 : 1);
+}
+
+static inline uint64_t tensor_bytes(const struct tensor *tensor)
+{
+    return tensor->count * dtype_size(tensor->dtype);
+}
+
+const char *dtype_name(struct dtype dtype);
+
+/* Copies `shape` into a tensor whose dtype is set, and counts the elements. Fails if their bytes
+ * could not be a file's size. */
+gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, unsigned rank,
+                               gpusum_error *err);
+
+/* "tensor 'NAME'", or "the array". */
+struct phrase tensor_phrase(const struct tensor *tensor);
+
+/* "[2, 3]" */
+struct phrase shape_phrase(const uint64_t *shape, unsigned rank);
+
+/* Gives empty contents `count` zeroed tensors. */
+gpusum_status contents_init(struct contents *contents, size_t count, gpusum_error *err);
+
+/* Leaves it empty. */
+void contents_free(struct contents *contents);
+
+#endif
