@@ -6,7 +6,7 @@
 #include "kernels/cpu_isa.h"
 #include "kernels/simd.h"
 
-enum { BLOCK = 1024 };
+enum { BLOCK = 1024, AHEAD = 2, LOC = 3 };
 
 struct block {
     alignas(CACHE_LINE) union {
@@ -16,12 +16,9 @@ struct block {
             int64_t high[BLOCK];
         };
     };
+    float floats[BLOCK]; /* f16 goes through these, in and out */
     char results[BLOCK * sizeof(uint64_t)];
 };
-
-typedef uint16_t loose_u16 __attribute__((aligned(1), may_alias));
-typedef uint32_t loose_u32 __attribute__((aligned(1), may_alias));
-typedef uint64_t loose_u64 __attribute__((aligned(1), may_alias));
 
 INLINE uint64_t element_load(gpusum_type type, const void *array, size_t index)
 {
@@ -54,20 +51,45 @@ INLINE void element_store(gpusum_type type, void *array, size_t index, uint64_t 
     }
 }
 
+/* Where a block lies. */
+struct span {
+    const struct sum_spec *spec;
+    const void *const *operands;
+    size_t offset, count; /* in bytes, and in elements */
+};
+
+/* Returns operand k's part of the block, and prefetches the part that comes after it. The hardware
+ * would not: it follows only a few arrays at once, and cannot foresee a jump between them. */
+static const char *take_terms(const struct span *span, unsigned k)
+{
+    size_t bytes = span->count * type_size(span->spec->type);
+    unsigned next = k + AHEAD, operands = span->spec->operands;
+    uintptr_t ahead =
+        (uintptr_t)span->operands[next % operands] + span->offset + next / operands * bytes;
+    for (size_t at = 0; at < bytes; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(ahead + at), 0, LOC);
+    return (const char *)span->operands[k] + span->offset;
+}
+
 INLINE void add_reals_of(gpusum_type type, double *restrict sums, double weight,
-                         const char *restrict terms, size_t count)
+                         const void *restrict terms, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         sums[i] = real_add(type, sums[i], weight, element_load(type, terms, i));
 }
 
-static void add_reals(gpusum_type type, double *sums, double weight, const char *terms,
+static void add_reals(gpusum_type type, struct block *block, double weight, const void *terms,
                       size_t count)
 {
+    if (type == GPUSUM_F16) {
+        f16s_to_f32s(block->floats, terms, count);
+        type = GPUSUM_F32;
+        terms = block->floats;
+    }
     switch (type) {
 #define X(NAME, ...)                                                                               \
     case GPUSUM_##NAME:                                                                            \
-        add_reals_of(GPUSUM_##NAME, sums, weight, terms, count);                                   \
+        add_reals_of(GPUSUM_##NAME, block->real, weight, terms, count);                            \
         break;
         GPUSUM_TYPES(X)
 #undef X
@@ -76,24 +98,36 @@ static void add_reals(gpusum_type type, double *sums, double weight, const char 
     }
 }
 
-INLINE bool round_reals_to(gpusum_type type, gpusum_overflow overflow, struct block *block,
-                           size_t from, size_t count)
+/* Returns how many results come before the first one out of range. */
+INLINE size_t round_reals_to(gpusum_type type, gpusum_overflow overflow,
+                             const double *restrict sums, void *restrict results, size_t count)
 {
-    uint64_t any = 0;
-    for (size_t i = from; i < count; i++) {
-        bool bad;
-        element_store(type, block->results, i, real_result(type, overflow, block->real[i], &bad));
-        any |= bad;
+    bool bad;
+    uint64_t any_bad = 0;
+    for (size_t i = 0; i < count; i++) {
+        element_store(type, results, i, real_result(type, overflow, sums[i], &bad));
+        any_bad |= bad;
     }
-    return any;
+    for (size_t i = 0; any_bad; i++) {
+        real_result(type, overflow, sums[i], &bad);
+        if (bad)
+            return i;
+    }
+    return count;
 }
 
-static bool round_reals(const struct sum_spec *spec, struct block *block, size_t from, size_t count)
+static size_t round_reals(const struct sum_spec *spec, struct block *block, size_t count)
 {
+    if (spec->out_type == GPUSUM_F16) {
+        for (size_t i = 0; i < count; i++)
+            block->floats[i] = f32_for_narrowing(block->real[i]);
+        f16s_from_f32s(block->results, block->floats, count);
+        return count;
+    }
     switch (spec->out_type) {
 #define X(NAME, ...)                                                                               \
     case GPUSUM_##NAME:                                                                            \
-        return round_reals_to(GPUSUM_##NAME, spec->overflow, block, from, count);
+        return round_reals_to(GPUSUM_##NAME, spec->overflow, block->real, block->results, count);
         GPUSUM_TYPES(X)
 #undef X
     default:
@@ -101,42 +135,40 @@ static bool round_reals(const struct sum_spec *spec, struct block *block, size_t
     }
 }
 
-static size_t sum_real(const struct sum_spec *spec, const void *const *operands, size_t offset,
-                       size_t count, struct block *block)
+/* These two fill block->results, and return as round_reals_to does. */
+
+static size_t sum_real(const struct span *span, struct block *block)
 {
+    const struct sum_spec *spec = span->spec;
+    size_t count = span->count;
     for (size_t i = 0; i < count; i++)
         block->real[i] = REAL_START;
     for (unsigned k = 0; k < spec->operands; k++)
-        add_reals(spec->type, block->real, spec->weights ? spec->weights[k] : 1,
-                  (const char *)operands[k] + offset, count);
+        add_reals(spec->type, block, spec->weights ? spec->weights[k] : 1, take_terms(span, k),
+                  count);
     if (spec->mean) {
         double divisor = sum_divisor(spec);
         for (size_t i = 0; i < count; i++)
             block->real[i] /= divisor;
     }
-    if (!round_reals(spec, block, 0, count))
-        return count;
-    size_t good = 0;
-    while (!round_reals(spec, block, good, good + 1))
-        good++;
-    return good;
+    return round_reals(spec, block, count);
 }
 
-static size_t sum_wide(const struct sum_spec *spec, const void *const *operands, size_t offset,
-                       size_t count, struct block *block)
+static size_t sum_wide(const struct span *span, struct block *block)
 {
-    gpusum_type type = spec->type;
+    const struct sum_spec spec = *span->spec;
+    size_t count = span->count;
     memset(block->low, 0, count * sizeof *block->low);
     memset(block->high, 0, count * sizeof *block->high);
-    for (unsigned k = 0; k < spec->operands; k++) {
-        const char *terms = (const char *)operands[k] + offset;
+    for (unsigned k = 0; k < spec.operands; k++) {
+        const loose_u64 *terms = (const void *)take_terms(span, k);
         for (size_t i = 0; i < count; i++)
-            wide_add(type, &block->low[i], &block->high[i], element_load(GPUSUM_U64, terms, i));
+            wide_add(spec.type, &block->low[i], &block->high[i], terms[i]);
     }
     for (size_t i = 0; i < count; i++) {
         bool bad;
         element_store(GPUSUM_U64, block->results, i,
-                      wide_result(type, spec->overflow, block->low[i], block->high[i], &bad));
+                      wide_result(spec.type, spec.overflow, block->low[i], block->high[i], &bad));
         if (bad)
             return i;
     }
@@ -160,8 +192,8 @@ uint64_t CPU_KERNEL(cpu_many, CPU_ISA)(const struct sum_spec *spec, const void *
     uint64_t first_bad = SUM_IN_RANGE;
     for (size_t at = 0; at < count && first_bad == SUM_IN_RANGE; at += BLOCK) {
         size_t some = MIN(count - at, BLOCK);
-        size_t good =
-            (sum_is_wide(spec) ? sum_wide : sum_real)(spec, operands, at * size, some, &block);
+        struct span span = {spec, operands, at * size, some};
+        size_t good = sum_is_wide(spec) ? sum_wide(&span, &block) : sum_real(&span, &block);
         if (good < some)
             first_bad = at + good;
         else if (store == CPU_STORE_STREAMING)

@@ -4,32 +4,23 @@
 #include "kernels/cpu_isa.h"
 #include "kernels/simd.h"
 
-/* Rounding twice does no harm to the 16-bit floats: f32 has over twice their precision. */
-INLINE word add_f16(const char *a, const char *b)
+/* A NaN needs no care here: its low 16 bits are zero, so rounding leaves it alone. */
+INLINE word bf16s_add(u32s a, u32s b)
 {
-    word sum;
-    for (size_t at = 0; at < sizeof sum; at += sizeof sum / 2)
-        f16s_store((char *)&sum + at, f16s_load(a + at) + f16s_load(b + at));
-    return sum;
+    u32s even = (u32s)((f32s)(a << 16) + (f32s)(b << 16));
+    u32s odd = (u32s)((f32s)(a & 0xffff0000) + (f32s)(b & 0xffff0000));
+    return (word)(SHIFT_ROUNDING(even, 16) | SHIFT_ROUNDING(odd, 16) << 16);
 }
 
-INLINE word add_bf16(u32s a, u32s b)
-{
-    u32s sum = {0};
-    for (int i = 0; i < WORD_FLOATS; i++)
-        sum[i] = bf16_from_f32(bf16_to_f32(a[i]) + bf16_to_f32(b[i])) |
-                 bf16_from_f32(bf16_to_f32(a[i] >> 16) + bf16_to_f32(b[i] >> 16)) << 16;
-    return (word)sum;
-}
-
+/* The 16-bit floats are added in f32. With over twice their precision, it rounds harmlessly. */
 INLINE word add_word(gpusum_type type, gpusum_overflow overflow, const char *a, const char *b,
                      word *bad)
 {
     switch (type) {
     case GPUSUM_F16:
-        return add_f16(a, b);
+        return f16s_add(a, b);
     case GPUSUM_BF16:
-        return add_bf16((u32s)word_load(a), (u32s)word_load(b));
+        return bf16s_add((u32s)word_load(a), (u32s)word_load(b));
     case GPUSUM_F32:
         return (word)((f32s)word_load(a) + (f32s)word_load(b));
     case GPUSUM_F64:

@@ -29,13 +29,10 @@ BIT_CAST(f32_bits, float, uint32_t)
 BIT_CAST(f64_bits, double, uint64_t)
 BIT_CAST(f32_from_bits, uint32_t, float)
 BIT_CAST(f64_from_bits, uint64_t, double)
-#undef BIT_CAST
 
-/* Drops the low `count` bits, to nearest with ties to even. */
-INLINE uint32_t shift_rounding(uint32_t bits, unsigned count)
-{
-    return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
-}
+/* Drops the low `count` bits, to nearest with ties to even. A macro, so that it takes vectors. */
+#define SHIFT_ROUNDING(bits, count)                                                                \
+    (((bits) + ((1U << (count)) / 2 - 1) + ((bits) >> (count)&1)) >> (count))
 
 INLINE float bf16_to_f32(uint32_t bits)
 {
@@ -44,7 +41,7 @@ INLINE float bf16_to_f32(uint32_t bits)
 
 INLINE uint32_t bf16_from_f32(float value)
 {
-    return value != value ? 0x7fc0 : shift_rounding(f32_bits(value), 16);
+    return value != value ? 0x7fc0 : SHIFT_ROUNDING(f32_bits(value), 16);
 }
 
 #ifdef __CUDACC__
@@ -58,6 +55,19 @@ INLINE float f16_to_f32(uint32_t bits)
 INLINE uint32_t f16_from_f32(float value)
 {
     return __half_as_ushort(__float2half_rn(value));
+}
+#elif defined __aarch64__
+BIT_CAST(f16_bits, _Float16, uint16_t)
+BIT_CAST(f16_from_bits, uint16_t, _Float16)
+
+INLINE float f16_to_f32(uint32_t bits)
+{
+    return f16_from_bits((uint16_t)bits);
+}
+
+INLINE uint32_t f16_from_f32(float value)
+{
+    return f16_bits((_Float16)value);
 }
 #else
 /* The difference between the exponent biases of f32 and f16, in place. */
@@ -77,7 +87,7 @@ INLINE uint32_t f16_from_f32(float value)
 {
     float size = __builtin_fabsf(value);
     uint32_t subnormal = f32_bits(size + 0.5F) - f32_bits(0.5F);
-    uint32_t normal = shift_rounding(f32_bits(size) - F16_REBIAS, 13);
+    uint32_t normal = SHIFT_ROUNDING(f32_bits(size) - F16_REBIAS, 13);
     uint32_t finite = size < 0x1p-14F ? subnormal : normal;
     uint32_t other = value != value ? 0x7e00 : 0x7c00;
     return (f32_bits(value) >> 16 & 0x8000) | (size < 0x1p16F ? finite : other);

@@ -84,9 +84,9 @@ INLINE uint64_t wide_result(gpusum_type type, gpusum_overflow overflow, uint64_t
                             bool *bad)
 {
     bool fits = high == -(int64_t)(type == GPUSUM_I64 ? low >> 63 : 0);
-    *bad = !fits & (overflow == GPUSUM_OVERFLOW_ERROR);
+    *bad = !fits && overflow == GPUSUM_OVERFLOW_ERROR;
     uint64_t limit = element_max(type) + (high < 0);
-    return fits | (overflow != GPUSUM_OVERFLOW_SATURATE) ? low : limit;
+    return !fits && overflow == GPUSUM_OVERFLOW_SATURATE ? limit : low;
 }
 
 /* Sums in f64. Both compilers are told not to fuse a multiply with an add. */

@@ -16,12 +16,17 @@
 
 #include "kernels/rules.h"
 
-enum { CACHE_LINE = 64, WORD_FLOATS = WORD_BYTES / sizeof(float) };
+enum { CACHE_LINE = 64 };
 
 /* Other views of a word. */
 typedef uint32_t u32s __attribute__((vector_size(WORD_BYTES)));
 typedef float f32s __attribute__((vector_size(WORD_BYTES)));
 typedef double f64s __attribute__((vector_size(WORD_BYTES)));
+
+/* Elements at any address. */
+typedef uint16_t loose_u16 __attribute__((aligned(1), may_alias));
+typedef uint32_t loose_u32 __attribute__((aligned(1), may_alias));
+typedef uint64_t loose_u64 __attribute__((aligned(1), may_alias));
 
 /* The bytes from `pointer` to the start of a cache line. */
 INLINE size_t line_gap(const void *pointer)
@@ -68,36 +73,58 @@ INLINE bool word_any(word value)
 #endif
 }
 
-/* Loads WORD_FLOATS elements of f16. */
-INLINE f32s f16s_load(const void *from)
+/* Compilers do not use x86's f16 conversions in a vectorised loop, hence the three below. */
+
+/* Adds a word of f16 from each address. */
+INLINE word f16s_add(const void *a, const void *b)
 {
 #if defined __AVX512F__
-    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+    __m256i sums[2];
+    for (int i = 0; i < 2; i++)
+        sums[i] = _mm512_cvtps_ph(_mm512_cvtph_ps(_mm256_loadu_si256((const __m256i_u *)a + i)) +
+                                      _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i_u *)b + i)),
+                                  _MM_FROUND_TO_NEAREST_INT);
+    return (word)_mm512_inserti64x4(_mm512_castsi256_si512(sums[0]), sums[1], 1);
 #elif defined __AVX2__
-    return _mm256_cvtph_ps(_mm_loadu_si128(from));
+    __m128i sums[2];
+    for (int i = 0; i < 2; i++)
+        sums[i] = _mm256_cvtps_ph(_mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)a + i)) +
+                                      _mm256_cvtph_ps(_mm_loadu_si128((const __m128i_u *)b + i)),
+                                  _MM_FROUND_TO_NEAREST_INT);
+    return (word)_mm256_set_m128i(sums[1], sums[0]);
 #else
-    uint16_t halves[WORD_FLOATS];
-    memcpy(halves, from, sizeof halves);
-    f32s values = {0};
-    for (int i = 0; i < WORD_FLOATS; i++)
-        values[i] = f16_to_f32(halves[i]);
-    return values;
+    const loose_u16 *x = a, *y = b;
+    uint16_t sums[WORD_BYTES / 2];
+#pragma GCC unroll 1 /* unrolled first, it would not be vectorised */
+    for (int i = 0; i < WORD_BYTES / 2; i++)
+        sums[i] = (uint16_t)f16_from_f32(f16_to_f32(x[i]) + f16_to_f32(y[i]));
+    return word_load(sums);
 #endif
 }
 
-/* Rounds to WORD_FLOATS elements of f16, and stores them. */
-INLINE void f16s_store(void *to, f32s values)
+INLINE void f16s_to_f32s(float *restrict to, const void *restrict from, size_t count)
 {
-#if defined __AVX512F__
-    _mm256_storeu_si256(to, _mm512_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
-#elif defined __AVX2__
-    _mm_storeu_si128(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
-#else
-    uint16_t halves[WORD_FLOATS];
-    for (int i = 0; i < WORD_FLOATS; i++)
-        halves[i] = (uint16_t)f16_from_f32(values[i]);
-    memcpy(to, halves, sizeof halves);
+    const loose_u16 *halves = from;
+    size_t i = 0;
+#ifdef __AVX2__
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + i))));
 #endif
+    for (; i < count; i++)
+        to[i] = f16_to_f32(halves[i]);
+}
+
+INLINE void f16s_from_f32s(void *restrict to, const float *restrict from, size_t count)
+{
+    loose_u16 *halves = to;
+    size_t i = 0;
+#ifdef __AVX2__
+    for (; i + 8 <= count; i += 8)
+        _mm_storeu_si128((void *)(halves + i),
+                         _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+#endif
+    for (; i < count; i++)
+        halves[i] = (uint16_t)f16_from_f32(from[i]);
 }
 
 #endif

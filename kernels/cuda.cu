@@ -1,0 +1,301 @@
+/* Sums on the GPU. Each thread takes one packet of 16 bytes from every operand, and the grid covers
+ * the arrays once: a capped grid with a loop is slower. */
+#include "kernels/cuda.h"
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <sys/param.h>
+
+extern "C" {
+#include "protocol/names.h"
+}
+#include "kernels/rules.h"
+
+namespace
+{
+
+constexpr unsigned PACKET_BYTES = 16, MAX_BLOCK = 1024;
+
+struct alignas(PACKET_BYTES) packet {
+    word low, high;
+};
+
+/* What a kernel is told. */
+struct job : cuda_arrays {
+    gpusum_type out_type;
+    gpusum_overflow overflow;
+    unsigned operand_count;
+    double divisor;
+    uint64_t whole; /* this many packets are full, and aligned in every array */
+};
+
+/* The part of the arrays that this thread adds. */
+template <unsigned size> struct share {
+    static constexpr unsigned capacity = PACKET_BYTES / size;
+    const uint64_t index = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+    const uint64_t first = index * capacity;
+
+    __device__ unsigned count(const job &job) const
+    {
+        return first < job.count ? (unsigned)MIN(job.count - first, capacity) : 0;
+    }
+
+    __device__ const char *operand(const job &job, unsigned number) const
+    {
+        return (const char *)job.operands + number * job.stride + index * PACKET_BYTES;
+    }
+};
+
+/* Shifts `bytes` bytes, at most 8, in at the top. */
+INLINE packet push(packet before, uint64_t bits, unsigned bytes)
+{
+    if (bytes == sizeof(word))
+        return {before.high, bits};
+    unsigned shift = 8 * bytes;
+    return {before.low >> shift | before.high << (64 - shift),
+            before.high >> shift | bits << (64 - shift)};
+}
+
+INLINE uint64_t element(gpusum_type type, packet elements, unsigned index)
+{
+    unsigned at = index * element_size(type);
+    return (at < sizeof(word) ? elements.low : elements.high) >> at % sizeof(word) * 8 &
+           element_mask(type);
+}
+
+/* The last packet of an array, and any of one that is not aligned, go byte by byte. */
+INLINE packet load_bytes(const char *from, unsigned bytes)
+{
+    packet value = {};
+#pragma unroll 1
+    for (unsigned i = 0; i < PACKET_BYTES; i++)
+        value = push(value, i < bytes ? (uint8_t)from[i] : 0, 1);
+    return value;
+}
+
+INLINE void store_bytes(char *to, packet value, unsigned bytes)
+{
+#pragma unroll 1
+    for (unsigned i = 0; i < bytes; i++)
+        to[i] = (char)element(GPUSUM_U8, value, i);
+}
+
+INLINE void report(const job &job, uint64_t index)
+{
+    atomicMin(job.first_bad, index);
+    *job.any_bad = 1;
+}
+
+/* Pairs. */
+
+template <typename Lane> INLINE word add_floats(word a, word b)
+{
+    Lane x[sizeof(word) / sizeof(Lane)], y[sizeof(word) / sizeof(Lane)];
+    memcpy(x, &a, sizeof a);
+    memcpy(y, &b, sizeof b);
+    for (unsigned i = 0; i < sizeof(word) / sizeof(Lane); i++)
+        x[i] = x[i] + y[i];
+    memcpy(&a, x, sizeof a);
+    return a;
+}
+
+INLINE word add_word(gpusum_type type, gpusum_overflow overflow, word a, word b, word *bad)
+{
+    switch (type) {
+    case GPUSUM_F16:
+        return add_floats<__half2>(a, b);
+    case GPUSUM_BF16:
+        return add_floats<__nv_bfloat162>(a, b);
+    case GPUSUM_F32:
+        return add_floats<float>(a, b);
+    case GPUSUM_F64:
+        return add_floats<double>(a, b);
+    default:
+        return add_integers(type, overflow, a, b, bad);
+    }
+}
+
+INLINE packet add_packets(gpusum_type type, gpusum_overflow overflow, const job &job,
+                          uint64_t first, packet a, packet b)
+{
+    packet bad = {};
+    packet sum = {add_word(type, overflow, a.low, b.low, &bad.low),
+                  add_word(type, overflow, a.high, b.high, &bad.high)};
+    if (bad.low | bad.high) {
+        unsigned bit = (bad.low ? __ffsll(bad.low) : 64 + __ffsll(bad.high)) - 1;
+        report(job, first + bit / (8 * element_size(type)));
+    }
+    return sum;
+}
+
+template <gpusum_type type, unsigned size, gpusum_overflow overflow>
+__global__ __launch_bounds__(MAX_BLOCK) void sum_pair(const job job)
+{
+    const share<size> mine;
+    const char *a = mine.operand(job, 0), *b = mine.operand(job, 1);
+    packet *out = (packet *)job.out + mine.index;
+    if (mine.index < job.whole) {
+        *out = add_packets(type, overflow, job, mine.first, *(const packet *)a, *(const packet *)b);
+    } else if (unsigned bytes = mine.count(job) * size) {
+        packet sum = add_packets(type, overflow, job, mine.first, load_bytes(a, bytes),
+                                 load_bytes(b, bytes));
+        store_bytes((char *)out, sum, bytes);
+    }
+}
+
+/* Every other sum. The result type and the overflow mode are arguments and not templates: they
+ * matter once an element, and hundreds of kernels would take long to build and to load. */
+
+template <unsigned size, typename Add>
+INLINE void each_operand(const job &job, const share<size> &mine, Add add)
+{
+    if (mine.index < job.whole) {
+#pragma unroll 2
+        for (unsigned k = 0; k < job.operand_count; k++)
+            add(k, *(const packet *)mine.operand(job, k));
+    } else {
+#pragma unroll 1
+        for (unsigned k = 0; k < job.operand_count; k++)
+            add(k, load_bytes(mine.operand(job, k), mine.count(job) * size));
+    }
+}
+
+/* Stores `result(i, &bad)` for each of this thread's elements. Wider results fill several packets.
+ */
+template <unsigned size, typename Result>
+INLINE void each_result(const job &job, const share<size> &mine, Result result)
+{
+    const unsigned out_size = element_size(job.out_type), count = mine.count(job);
+    char *out = (char *)job.out + mine.first * out_size;
+    packet results = {};
+#pragma unroll 1
+    for (unsigned i = 0; i < count; i++) {
+        bool bad;
+        uint64_t bits = result(i, &bad);
+        if (bad)
+            report(job, mine.first + i);
+        results = push(results, bits, out_size);
+        unsigned end = (i + 1) * out_size;
+        if (mine.index >= job.whole)
+            store_bytes(out + i * out_size, {bits, 0}, out_size);
+        else if (end % PACKET_BYTES == 0)
+            *(packet *)(out + end - PACKET_BYTES) = results;
+    }
+}
+
+template <gpusum_type type, unsigned size>
+__global__ __launch_bounds__(MAX_BLOCK) void sum_real(const job job)
+{
+    const share<size> mine;
+    if (mine.first >= job.count)
+        return;
+    double sums[mine.capacity];
+    for (double &sum : sums)
+        sum = REAL_START;
+    each_operand(job, mine, [&](unsigned k, packet terms) {
+        double weight = job.weights ? job.weights[k] : 1;
+#pragma unroll
+        for (unsigned i = 0; i < mine.capacity; i++)
+            sums[i] = real_add(type, sums[i], weight, element(type, terms, i));
+    });
+    each_result(job, mine, [&](unsigned, bool *bad) {
+        /* Indexing the sums by a variable would move them from registers to memory. */
+        double sum = job.divisor == 1 ? sums[0] : sums[0] / job.divisor;
+#pragma unroll
+        for (unsigned i = 1; i < mine.capacity; i++)
+            sums[i - 1] = sums[i];
+        return real_result(job.out_type, job.overflow, sum, bad);
+    });
+}
+
+template <gpusum_type type> __global__ __launch_bounds__(MAX_BLOCK) void sum_wide(const job job)
+{
+    const share<sizeof(word)> mine;
+    if (mine.first >= job.count)
+        return;
+    uint64_t low[2] = {};
+    int64_t high[2] = {};
+    each_operand(job, mine, [&](unsigned, packet terms) {
+        wide_add(type, &low[0], &high[0], terms.low);
+        wide_add(type, &low[1], &high[1], terms.high);
+    });
+    each_result(job, mine, [&](unsigned i, bool *bad) {
+        return wide_result(type, job.overflow, i ? low[1] : low[0], i ? high[1] : high[0], bad);
+    });
+}
+
+/* Choosing a kernel. */
+
+using kernel = void (*)(job);
+
+struct kernels {
+    kernel pair[GPUSUM_OVERFLOW_SATURATE + 1]; /* by overflow mode */
+    kernel real, wide;
+};
+
+template <gpusum_type type, unsigned size, enum type_kind kind> constexpr kernels kernels_of()
+{
+    kernel wrap = sum_pair<type, size, GPUSUM_OVERFLOW_WRAP>;
+    kernels all = {{wrap, wrap, wrap}, sum_real<type, size>, nullptr};
+    if constexpr (kind != TYPE_FLOAT) {
+        all.pair[GPUSUM_OVERFLOW_ERROR] = sum_pair<type, size, GPUSUM_OVERFLOW_ERROR>;
+        all.pair[GPUSUM_OVERFLOW_SATURATE] = sum_pair<type, size, GPUSUM_OVERFLOW_SATURATE>;
+        if constexpr (size == sizeof(word))
+            all.wide = sum_wide<type>;
+    }
+    return all;
+}
+
+/* From type 1. */
+constexpr kernels by_type[] = {
+#define X(NAME, number, name, bytes, kind) kernels_of<GPUSUM_##NAME, bytes, TYPE_##kind>(),
+    GPUSUM_TYPES(X)
+#undef X
+};
+
+kernel kernel_for(const sum_spec *spec)
+{
+    const kernels &all = by_type[spec->type - 1];
+    return sum_is_pair(spec) ? all.pair[spec->overflow] : sum_is_wide(spec) ? all.wide : all.real;
+}
+
+} // namespace
+
+cudaError_t cuda_sum_load(void)
+{
+    cudaError_t error = cudaSuccess;
+    auto load = [&](kernel function) {
+        cudaFuncAttributes attributes;
+        if (function && !error)
+            error = cudaFuncGetAttributes(&attributes, function);
+    };
+    for (const kernels &all : by_type) {
+        for (kernel pair : all.pair)
+            load(pair);
+        load(all.real);
+        load(all.wide);
+    }
+    return error;
+}
+
+cudaError_t cuda_sum_launch(const sum_spec *spec, const cuda_arrays *arrays, unsigned block_size,
+                            cudaStream_t stream)
+{
+    uint64_t bytes = arrays->count * type_size(spec->type);
+    uint64_t blocks = howmany(bytes, uint64_t{block_size} * PACKET_BYTES);
+    if (blocks > INT32_MAX)
+        return cudaErrorInvalidConfiguration;
+    bool aligned =
+        ((uintptr_t)arrays->operands | arrays->stride | (uintptr_t)arrays->out) % PACKET_BYTES == 0;
+    job job = {*arrays,
+               spec->out_type,
+               spec->overflow,
+               spec->operands,
+               spec->mean ? sum_divisor(spec) : 1,
+               aligned ? bytes / PACKET_BYTES : 0};
+    if (!spec->weights)
+        job.weights = nullptr;
+    void *arguments[] = {&job};
+    return cudaLaunchKernel(kernel_for(spec), dim3((unsigned)blocks), dim3(block_size), arguments,
+                            0, stream);
+}
