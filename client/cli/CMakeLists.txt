@@ -4,14 +4,14 @@ add_library(formats STATIC
 )
 target_link_libraries(formats PUBLIC protocol PkgConfig::jansson)
 
-add_library(command OBJECT
-  add/add.c add/crew.c add/input.c add/options.c add/output.c add/plan.c add/progress.c
-  add/reorder.c add/slab.c add/stream.c
+add_executable(gpu-sum
+  add/add.c add/input.c add/options.c add/output.c add/plan.c add/progress.c
+  add/reorder.c add/slab.c add/stream.c add/team.c
   bench.c bench_arrays.c bench_client.c bench_options.c bench_report.c bench_threads.c
   cli.c
   info.c
   keygen.c
   main.c
 )
-target_include_directories(command PRIVATE ../include)
-target_link_libraries(command PUBLIC formats kernels_cpu PkgConfig::zmq)
+target_link_libraries(gpu-sum PRIVATE gpusum_static formats kernels_cpu PkgConfig::zmq)
+install(TARGETS gpu-sum COMPONENT client)

@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-#include "client/cli/add/crew.h"
 #include "client/cli/add/memory.h"
+#include "client/cli/add/team.h"
 #include "common/error.h"
 #include "common/host.h"
 
@@ -130,12 +130,12 @@ gpusum_status reorder_input(struct input *input, const struct tensor *array, gpu
         .run = move_tile,
         .context = &job,
     };
-    task.hands = (unsigned)MIN(MIN(host_cores(), CREW_MAX), task.steps);
+    task.hands = (unsigned)MIN(MIN(host_cores(), TEAM_MAX), task.steps);
     job.to = memory_get(task.bytes);
     job.tiles = memory_get(task.hands * job.tile_rows * job.pitch);
     gpusum_status status =
         job.to && job.tiles
-            ? crew_run(&task, err)
+            ? team_run(&task, err)
             : FAIL(err, GPUSUM_SYSTEM, "%s: out of memory to change its order", input->label);
     free(job.tiles);
     input->held = job.to;

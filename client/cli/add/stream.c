@@ -1,10 +1,10 @@
-/* Each thread of a crew reads a slab, waits for its sum, writes it, and takes the next. Threads in
+/* Each thread of a team reads a slab, waits for its sum, writes it, and takes the next. Threads in
  * different phases give the overlap, and each reuses one buffer, which bounds the memory. */
 #include "client/cli/add/stream.h"
 
-#include "client/cli/add/crew.h"
 #include "client/cli/add/memory.h"
 #include "client/cli/add/slab.h"
+#include "client/cli/add/team.h"
 #include "common/error.h"
 #include "common/host.h"
 
@@ -23,7 +23,7 @@ struct group {
     size_t first_step;
 };
 
-/* Constant while the crew runs. */
+/* Constant while the team runs. */
 struct stream {
     const struct plan *plan;
     gpusum_client *client;
@@ -72,7 +72,7 @@ static void cut_groups(struct stream *stream, struct task *task)
         stream->room = MAX(stream->room, count * element);
         stream->expected_room = MAX(stream->expected_room, count * type_size(group->spec.out_type));
     }
-    size_t hands = clamp(host_cores(), MIN_HANDS, CREW_MAX);
+    size_t hands = clamp(host_cores(), MIN_HANDS, TEAM_MAX);
     task->hands = (unsigned)MIN(MIN(hands, task->steps), ALL_SLABS_BYTES / stream->room);
 }
 
@@ -103,7 +103,7 @@ static gpusum_status run_slab(void *context, const struct hand *hand, gpusum_err
     struct slab slab;
     find_slab(stream, hand, &slab);
     gpusum_status status = slab_compute(&slab, stream->client, err);
-    if (status || (stream->output->kind == OUTPUT_STREAM && !crew_await_turn(hand)))
+    if (status || (stream->output->kind == OUTPUT_STREAM && !team_await_turn(hand)))
         return status;
     return output_write(stream->output, slab.out, stream->plan->header_size + slab.offset,
                         slab.count * type_size(slab.spec.out_type), err);
@@ -136,7 +136,7 @@ gpusum_status stream_sum(const struct plan *plan, gpusum_client *client, struct 
     if (plan->request->verify)
         stream.expected = memory_get(task.hands * stream.expected_room);
     gpusum_status status = stream.buffers && (stream.expected || !plan->request->verify)
-                               ? crew_run(&task, err)
+                               ? team_run(&task, err)
                                : FAIL(err, GPUSUM_SYSTEM, "out of memory");
     free(stream.expected);
     if (!shared)
