@@ -1,2 +1,5 @@
 add_library(common STATIC error.c host.c textfile.c units.c)
 target_link_libraries(common PUBLIC Threads::Threads m)
+
+add_library(zmqx STATIC zmqx.c)
+target_link_libraries(zmqx PUBLIC PkgConfig::zmq)

@@ -234,7 +234,7 @@ gpusum_status wire_decode_reply(struct wire_reply *reply, struct wire_frame head
 }
 
 gpusum_status wire_check_reply(const struct wire_reply *reply, size_t body_size,
-                               const struct wire_request *request, gpusum_error *err)
+                               const struct wire_request *request, bool shared_result, gpusum_error *err)
 {
     if (reply->status == GPUSUM_RANGE &&
         (reply->element >= request->count || type_kind(request->spec.out_type) == TYPE_FLOAT))
@@ -242,12 +242,8 @@ gpusum_status wire_check_reply(const struct wire_reply *reply, size_t body_size,
                     reply->element);
     if (reply->status != GPUSUM_OK || request->operation == WIRE_INFO)
         return GPUSUM_OK;
-    size_t expected = 0;
-    if (request->operation == WIRE_SUM) {
-        struct wire_place out = wire_place(request, request->spec.operands);
-        if (!wire_token_set(&out.token))
-            expected = request->count * type_size(request->spec.out_type);
-    }
+    bool framed = request->operation == WIRE_SUM && !shared_result;
+    size_t expected = framed ? request->count * type_size(request->spec.out_type) : 0;
     if (body_size != expected)
         return FAIL(err, GPUSUM_PROTOCOL, "the result has %zu bytes, not %zu", body_size, expected);
     return GPUSUM_OK;

@@ -16,15 +16,13 @@ struct setting {
 static void check_answer(const struct wire_reply *reply, struct setting setting)
 {
     gpusum_type type = 1 + setting.type % TYPE_COUNT;
-    struct wire_place places[3] = {[2].token = {{setting.shared}}};
     struct wire_request request = {
         .operation = WIRE_SUM,
         .count = setting.count,
         .spec = {.type = type, .out_type = type, .operands = 2},
-        .places = places,
     };
     gpusum_error err = {0};
-    if (wire_check_reply(reply, setting.body_size, &request, &err))
+    if (wire_check_reply(reply, setting.body_size, &request, setting.shared, &err))
         REQUIRE(err.status == GPUSUM_PROTOCOL && err.message[0]);
     else if (reply->status == GPUSUM_OK)
         REQUIRE(setting.body_size == (setting.shared ? 0 : setting.count * type_size(type)));

@@ -188,17 +188,16 @@ static void reply_must_fit_its_request(void **state)
     assert_int_equal(decode(m), GPUSUM_OK);
     struct wire_request *request = &m->decoded;
     struct wire_reply ok = {0}, last = {GPUSUM_RANGE, 7, 2}, past = {GPUSUM_RANGE, 7, 3};
-    assert_int_equal(wire_check_reply(&ok, 12, request, NULL), GPUSUM_OK);
-    assert_int_equal(wire_check_reply(&ok, 6, request, NULL), GPUSUM_PROTOCOL);
-    assert_int_equal(wire_check_reply(&last, 20, request, NULL), GPUSUM_OK);
-    assert_int_equal(wire_check_reply(&past, 20, request, NULL), GPUSUM_PROTOCOL);
+    assert_int_equal(wire_check_reply(&ok, 12, request, false, NULL), GPUSUM_OK);
+    assert_int_equal(wire_check_reply(&ok, 6, request, false, NULL), GPUSUM_PROTOCOL);
+    assert_int_equal(wire_check_reply(&last, 20, request, false, NULL), GPUSUM_OK);
+    assert_int_equal(wire_check_reply(&past, 20, request, false, NULL), GPUSUM_PROTOCOL);
 
-    m->places[2].token = m->places[0].token;
-    assert_int_equal(wire_check_reply(&ok, 0, request, NULL), GPUSUM_OK);
-    assert_int_equal(wire_check_reply(&ok, 12, request, NULL), GPUSUM_PROTOCOL);
+    assert_int_equal(wire_check_reply(&ok, 0, request, true, NULL), GPUSUM_OK);
+    assert_int_equal(wire_check_reply(&ok, 12, request, true, NULL), GPUSUM_PROTOCOL);
 
     request->spec.out_type = GPUSUM_F32;
-    assert_int_equal(wire_check_reply(&last, 20, request, NULL), GPUSUM_PROTOCOL);
+    assert_int_equal(wire_check_reply(&last, 20, request, false, NULL), GPUSUM_PROTOCOL);
 }
 
 int main(void)

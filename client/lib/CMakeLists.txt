@@ -1,0 +1,44 @@
+add_library(gpusum_objects OBJECT attachment.c backlog.c blocks.c board.c chunk.c connection.c
+            crew.c flight.c gpusum.c job.c lane.c settings.c)
+target_include_directories(gpusum_objects PRIVATE ../include)
+target_link_libraries(gpusum_objects PRIVATE protocol zmqx)
+
+add_library(gpusum SHARED $<TARGET_OBJECTS:gpusum_objects>)
+target_link_libraries(gpusum PRIVATE protocol zmqx)
+target_link_options(gpusum PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/gpusum.map)
+set_target_properties(gpusum PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+
+# The archive holds one object whose internal names are local, so none can clash with a program's.
+set(parts $<TARGET_OBJECTS:gpusum_objects> $<TARGET_FILE:protocol> $<TARGET_FILE:zmqx>
+    $<TARGET_FILE:common>)
+add_custom_command(OUTPUT libgpusum.o
+  COMMAND ${CMAKE_LINKER} -r -o libgpusum.o ${parts}
+  COMMAND ${CMAKE_OBJCOPY} --localize-hidden libgpusum.o
+  DEPENDS gpusum_objects ${parts}
+  COMMAND_EXPAND_LISTS)
+add_library(gpusum_static STATIC libgpusum.o)
+target_link_libraries(gpusum_static INTERFACE $<BUILD_INTERFACE:PkgConfig::zmq>
+                      $<INSTALL_INTERFACE:zmq> pthread)
+set_target_properties(gpusum_static PROPERTIES OUTPUT_NAME gpusum LINKER_LANGUAGE C
+                      ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+
+foreach(library gpusum gpusum_static)
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/client/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endforeach()
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(gpusum-config-version.cmake COMPATIBILITY SameMajorVersion)
+file(RELATIVE_PATH pc_to_prefix /${CMAKE_INSTALL_LIBDIR}/pkgconfig /)
+configure_file(gpusum.pc.in gpusum.pc @ONLY)
+
+install(TARGETS gpusum gpusum_static EXPORT gpusum COMPONENT client)
+install(FILES ../include/gpusum.h ${PROJECT_SOURCE_DIR}/protocol/include/gpusum_types.h
+        TYPE INCLUDE COMPONENT client)
+install(EXPORT gpusum NAMESPACE gpusum:: FILE gpusum-config.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/gpusum COMPONENT client)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gpusum-config-version.cmake
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/gpusum COMPONENT client)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/gpusum.pc
+        DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT client)

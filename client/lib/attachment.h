@@ -1,0 +1,21 @@
+/* A shared block's connection to the worker, as in "Shared memory" of docs/protocol.md. Both calls
+ * block, until `deadline` at most or until `stop_fd` is readable. */
+#ifndef CLIENT_ATTACHMENT_H
+#define CLIENT_ATTACHMENT_H
+
+#include "client/lib/settings.h"
+#include "protocol/wire.h"
+
+struct attachment {
+    int connection; /* -1 while detached */
+    struct wire_token token;
+};
+
+/* Waits for a worker if there is none, and gives GPUSUM_TIMEOUT if none comes. */
+gpusum_status attachment_open(struct attachment *attachment, const struct endpoint *endpoint,
+                              int memfd, nanos deadline, int stop_fd, gpusum_error *err);
+
+/* True if the worker has confirmed that it no longer touches the block, by hanging up or dying. */
+bool attachment_close(struct attachment *attachment, nanos deadline, int stop_fd);
+
+#endif

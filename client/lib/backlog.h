@@ -1,0 +1,37 @@
+/* The work that no lane has, and how it is cut into chunks. It is under the board's lock. */
+#ifndef CLIENT_BACKLOG_H
+#define CLIENT_BACKLOG_H
+
+#include "client/lib/chunk.h"
+
+/* Sizes here are bytes that travel in frames: of the operands and the result together. */
+struct backlog {
+    const struct settings *settings;
+    struct link jobs;   /* with elements that are not yet issued */
+    struct link parked; /* chunks to send again */
+    size_t bytes;
+};
+
+/* The sizes between which chunks are cut. */
+size_t backlog_least_chunk(const struct settings *settings);
+size_t backlog_full_chunk(const struct settings *settings);
+
+void backlog_init(struct backlog *backlog, const struct settings *settings);
+
+static inline bool backlog_empty(const struct backlog *backlog)
+{
+    return list_empty(&backlog->jobs) && list_empty(&backlog->parked);
+}
+
+/* Whether more than one lane can speed the job up. */
+bool backlog_would_stripe(const struct backlog *backlog, const struct job *job);
+
+void backlog_add(struct backlog *backlog, struct job *job, bool urgent);
+
+/* Gives up on the elements that are not yet issued, if there are any. */
+void backlog_withdraw(struct backlog *backlog, struct job *job);
+
+/* The next chunk of a listed job, packed with later jobs if it can be. NULL when out of memory. */
+struct chunk *backlog_cut(struct backlog *backlog, struct job *job);
+
+#endif

@@ -1,0 +1,380 @@
+#include "client/lib/board.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "common/error.h"
+
+gpusum_status board_open(struct board *board, const struct settings *settings, gpusum_error *err)
+{
+    board->settings = settings;
+    board->next_expiry = NEVER;
+    pthread_mutex_init(&board->lock, NULL);
+    pthread_cond_init(&board->collectable, NULL);
+    backlog_init(&board->backlog, settings);
+    list_init(&board->done);
+
+    struct crew *crew = &board->crew;
+    crew->endpoints = settings->endpoint_count;
+    int fd = board->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    while (fd >= 0 && crew->count < settings->lanes &&
+           (fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0)
+        crew->seats[crew->count++].bell = fd;
+    return fd < 0 ? FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m") : GPUSUM_OK;
+}
+
+/* The one place where a job completes. */
+static void complete_if_done(struct board *board, struct job *job)
+{
+    if (job->chunks || job->issued < job->count)
+        return;
+    job_release(job);
+    job->done = true;
+    if (job->caller) {
+        pthread_cond_signal(job->caller);
+        return;
+    }
+    if (list_empty(&board->done)) {
+        eventfd_write(board->done_fd, 1);
+        pthread_cond_broadcast(&board->collectable);
+    }
+    list_append(&board->done, &job->link);
+}
+
+static void fail_job(struct board *board, struct job *job, const gpusum_error *cause)
+{
+    job_fail(job, cause);
+    backlog_withdraw(&board->backlog, job);
+    complete_if_done(board, job);
+}
+
+/* With no `cause`, the chunk leaves its jobs' outcomes as they are. */
+static void end_chunk(struct board *board, struct chunk *chunk, const gpusum_error *cause)
+{
+    for (size_t i = 0; i < chunk->job_count; i++) {
+        chunk->jobs[i]->chunks--;
+        if (cause)
+            fail_job(board, chunk->jobs[i], cause);
+        else
+            complete_if_done(board, chunk->jobs[i]);
+    }
+    free(chunk);
+}
+
+/* Whether its job has failed in a way that this chunk cannot change. */
+static bool is_moot(const struct chunk *chunk)
+{
+    const struct job *job = chunk->jobs[0];
+    return job->status && (job->status != GPUSUM_RANGE || job->element < chunk->first);
+}
+
+static nanos job_deadline(const struct board *board, const struct job *job)
+{
+    nanos progress_at = board->progress_at;
+    return MAX(job->since, progress_at) + board->settings->timeout;
+}
+
+nanos board_deadline(const struct board *board, const struct chunk *chunk)
+{
+    return job_deadline(board, chunk->jobs[0]);
+}
+
+static void expect_expiry(struct board *board, nanos deadline)
+{
+    if (deadline < board->next_expiry)
+        board->next_expiry = deadline;
+}
+
+/* Fails all in the backlog whose deadline is not after `due`. */
+static void fail_backlog(struct board *board, nanos due, const gpusum_error *cause)
+{
+    board->next_expiry = NEVER;
+    LIST_EACH (struct chunk, chunk, &board->backlog.parked, link) {
+        if (board_deadline(board, chunk) > due) {
+            expect_expiry(board, board_deadline(board, chunk));
+            continue;
+        }
+        list_remove(&chunk->link);
+        end_chunk(board, chunk, is_moot(chunk) ? NULL : cause);
+    }
+    LIST_EACH (struct job, job, &board->backlog.jobs, link) {
+        if (job_deadline(board, job) > due)
+            expect_expiry(board, job_deadline(board, job));
+        else
+            fail_job(board, job, cause);
+    }
+}
+
+void board_close(struct board *board)
+{
+    if (!board->settings)
+        return;
+    fail_backlog(board, NEVER, &(gpusum_error){.status = GPUSUM_TIMEOUT});
+    LIST_EACH (struct job, job, &board->done, link)
+        job_free(job);
+    for (unsigned i = 0; i < board->crew.count; i++)
+        close(board->crew.seats[i].bell);
+    if (board->done_fd >= 0)
+        close(board->done_fd);
+    pthread_cond_destroy(&board->collectable);
+    pthread_mutex_destroy(&board->lock);
+}
+
+/* Unlocks, and wakes as many lanes as the backlog can use; `all` of them after a failure. */
+static void unlock_and_call(struct board *board, bool all)
+{
+    struct bells bells;
+    bells.count = 0;
+    size_t wanted = board->backlog.bytes / backlog_least_chunk(board->settings);
+    if (!backlog_empty(&board->backlog))
+        crew_call(&board->crew, all ? MAX_LANES : clamp(wanted, 1, MAX_LANES), &bells);
+    pthread_mutex_unlock(&board->lock);
+    bells_ring(&bells);
+}
+
+static void put_up(struct board *board, struct job *job, bool urgent)
+{
+    if (job->count) {
+        backlog_add(&board->backlog, job, urgent);
+        expect_expiry(board, job_deadline(board, job));
+    }
+    complete_if_done(board, job);
+}
+
+gpusum_status board_submit(struct board *board, struct link *jobs, size_t count, gpusum_error *err)
+{
+    nanos now = clock_now();
+    pthread_mutex_lock(&board->lock);
+    if (count > GPUSUM_MAX_JOBS - board->submitted) {
+        pthread_mutex_unlock(&board->lock);
+        return FAIL(err, GPUSUM_LIMIT, "more than %d jobs would be waiting; collect some first",
+                    GPUSUM_MAX_JOBS);
+    }
+    board->submitted += count;
+    LIST_EACH (struct job, job, jobs, link) {
+        job->since = now;
+        put_up(board, job, false);
+    }
+    unlock_and_call(board, false);
+    return GPUSUM_OK;
+}
+
+size_t board_collect(struct board *board, gpusum_completion *completions, size_t capacity,
+                     nanos deadline)
+{
+    struct link taken;
+    list_init(&taken);
+    size_t count = 0;
+    pthread_mutex_lock(&board->lock);
+    while (list_empty(&board->done) && board->submitted &&
+           cond_wait_until(&board->collectable, &board->lock, deadline))
+        ;
+    for (; count < capacity && !list_empty(&board->done); count++) {
+        struct link *first = board->done.next;
+        list_remove(first);
+        list_append(&taken, first);
+    }
+    board->submitted -= count;
+    if (count && list_empty(&board->done))
+        eventfd_read(board->done_fd, &(eventfd_t){0});
+    pthread_mutex_unlock(&board->lock);
+
+    LIST_EACH (struct job, job, &taken, link) {
+        completions->tag = job->tag;
+        job_outcome(job, &completions++->error);
+        job_free(job);
+    }
+    return count;
+}
+
+/* A job for one lane skips the queue, and its caller drives the lane: two wake-ups fewer. */
+struct seat *board_post(struct board *board, struct job *job)
+{
+    job->since = clock_now();
+    job->packable = false;
+    pthread_mutex_lock(&board->lock);
+    bool alone = !backlog_would_stripe(&board->backlog, job);
+    put_up(board, job, alone);
+    struct seat *seat = alone && !job->done ? crew_lend(&board->crew) : NULL;
+    if (seat)
+        pthread_mutex_unlock(&board->lock);
+    else
+        unlock_and_call(board, false);
+    return seat;
+}
+
+void board_await(struct board *board, struct job *job)
+{
+    pthread_mutex_lock(&board->lock);
+    while (!job->done)
+        pthread_cond_wait(job->caller, &board->lock);
+    pthread_mutex_unlock(&board->lock);
+}
+
+bool board_answer(struct board *board, struct seat *seat)
+{
+    pthread_mutex_lock(&board->lock);
+    bool called = seat->duty == CALLED;
+    pthread_mutex_unlock(&board->lock);
+    return called;
+}
+
+static struct chunk *cut(struct board *board, struct job *job)
+{
+    struct chunk *chunk = backlog_cut(&board->backlog, job);
+    if (!chunk)
+        fail_job(board, job, &(gpusum_error){GPUSUM_SYSTEM, .message = "out of memory"});
+    return chunk;
+}
+
+static struct chunk *next_chunk(struct board *board, bool loaded)
+{
+    struct backlog *backlog = &board->backlog;
+    LIST_EACH (struct chunk, chunk, &backlog->parked, link) {
+        list_remove(&chunk->link);
+        if (!is_moot(chunk))
+            return chunk;
+        end_chunk(board, chunk, NULL);
+    }
+    /* The first lane to wake leaves the others their shares. */
+    if (loaded && board->crew.called &&
+        backlog->bytes <= board->crew.called * backlog_least_chunk(board->settings))
+        return NULL;
+    struct chunk *chunk = NULL;
+    while (!chunk && !list_empty(&backlog->jobs))
+        chunk = cut(board, LIST_FIRST(&backlog->jobs, struct job, link));
+    return chunk;
+}
+
+struct chunk *board_take(struct board *board, struct seat *seat, struct job *only, bool loaded)
+{
+    struct chunk *chunk;
+    pthread_mutex_lock(&board->lock);
+    if (only) {
+        chunk = only->issued < only->count ? cut(board, only) : NULL;
+    } else {
+        crew_assign(&board->crew, seat, WORKING, true);
+        if (!(chunk = next_chunk(board, loaded)))
+            crew_assign(&board->crew, seat, HUNGRY, true);
+    }
+    pthread_mutex_unlock(&board->lock);
+    return chunk;
+}
+
+/* The reply to a pack names one pair only. The others go again, each alone, so that a batch full
+ * of overflows is sent twice at most. */
+static void settle_range(struct board *board, struct chunk *chunk, size_t element)
+{
+    size_t start = 0;
+    for (size_t i = 0; i < chunk->job_count; i++) {
+        struct job *job = chunk->jobs[i];
+        size_t length = chunk_is_pack(chunk) ? job->count : chunk->count;
+        job->chunks--;
+        if (element >= start && element - start < length) {
+            gpusum_error cause;
+            sum_range_error(&job->spec, chunk->first + element - start, &cause);
+            fail_job(board, job, &cause);
+        } else {
+            job->issued = 0;
+            job->packable = false;
+            put_up(board, job, true);
+        }
+        start += length;
+    }
+    free(chunk);
+}
+
+void board_settle(struct board *board, struct chunk *chunk, const gpusum_error *outcome, char *text)
+{
+    gpusum_status status = outcome->status;
+    if (chunk->jobs[0]->operation == WIRE_SUM && (status == GPUSUM_OK || status == GPUSUM_RANGE))
+        board->progress_at = clock_now();
+    pthread_mutex_lock(&board->lock);
+    if (text)
+        chunk->jobs[0]->text = text;
+    if (status == GPUSUM_RANGE) {
+        settle_range(board, chunk, outcome->element);
+        unlock_and_call(board, false);
+    } else {
+        end_chunk(board, chunk, status ? outcome : NULL);
+        pthread_mutex_unlock(&board->lock);
+    }
+}
+
+void board_park(struct board *board, struct chunk *chunk)
+{
+    pthread_mutex_lock(&board->lock);
+    if (is_moot(chunk)) {
+        end_chunk(board, chunk, NULL);
+    } else {
+        list_append(&board->backlog.parked, &chunk->link);
+        expect_expiry(board, board_deadline(board, chunk));
+    }
+    unlock_and_call(board, false);
+}
+
+static bool is_final(const gpusum_error *trouble)
+{
+    return trouble->status == GPUSUM_DENIED || trouble->status == GPUSUM_PROTOCOL;
+}
+
+/* Appends what is wrong with each endpoint to the message. */
+static void list_troubles(const struct board *board, gpusum_error *err)
+{
+    for (unsigned i = 0; i < board->settings->endpoint_count; i++) {
+        const gpusum_error *trouble = &board->troubles[i];
+        error_set(err, err->status, "%s%s%s: %s", err->message, i ? "; " : "",
+                  board->settings->endpoints[i].name,
+                  trouble->status ? trouble->message : "no answer");
+    }
+}
+
+void board_report(struct board *board, struct seat *seat, const gpusum_error *trouble)
+{
+    struct crew *crew = &board->crew;
+    bool connected = !trouble->status || trouble->status == GPUSUM_BUSY;
+    pthread_mutex_lock(&board->lock);
+    if (seat->duty != BORROWED)
+        crew_assign(crew, seat, WORKING, connected);
+    board->troubles[(seat - crew->seats) % crew->endpoints] = *trouble;
+    bool hopeless = true;
+    for (unsigned i = 0; i < board->settings->endpoint_count; i++)
+        hopeless &= is_final(&board->troubles[i]);
+    if (hopeless) {
+        gpusum_error cause = {.status = trouble->status};
+        list_troubles(board, &cause);
+        fail_backlog(board, NEVER, &cause);
+    }
+    if (!connected)
+        unlock_and_call(board, true);
+    else
+        pthread_mutex_unlock(&board->lock);
+}
+
+nanos board_expire(struct board *board, nanos now)
+{
+    if (now >= board->next_expiry) {
+        gpusum_error cause;
+        error_set(&cause, GPUSUM_TIMEOUT,
+                  "no progress for %g s: ", seconds(board->settings->timeout));
+        pthread_mutex_lock(&board->lock);
+        list_troubles(board, &cause);
+        fail_backlog(board, now, &cause);
+        pthread_mutex_unlock(&board->lock);
+    }
+    return board->next_expiry;
+}
+
+bool board_rest(struct board *board, struct seat *seat, bool connected)
+{
+    pthread_mutex_lock(&board->lock);
+    bool borrowed = seat->duty == BORROWED, rests = borrowed || backlog_empty(&board->backlog);
+    crew_assign(&board->crew, seat, rests ? RESTING : WORKING, connected);
+    if (borrowed)
+        unlock_and_call(board, false);
+    else
+        pthread_mutex_unlock(&board->lock);
+    return rests;
+}

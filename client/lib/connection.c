@@ -1,0 +1,133 @@
+#include "client/lib/connection.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/zmqx.h"
+#include "protocol/wire.h"
+
+/* With reconnection switched off libzmq reports no failure to connect, so it is put off instead. */
+enum { NEVER_MS = 1 << 29 };
+
+enum {
+    EVENTS = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
+             ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL
+};
+
+struct target {
+    char text[NI_MAXHOST + 32];
+    bool ipv6;
+};
+
+/* libzmq would try only a name's first address, and would not say why a look-up failed. */
+static gpusum_status look_up(const struct endpoint *endpoint, unsigned choice,
+                             struct target *target, gpusum_error *err)
+{
+    struct addrinfo *first, hints = {.ai_socktype = SOCK_STREAM};
+    int code = getaddrinfo(endpoint->host, NULL, &hints, &first);
+    if (code)
+        return FAIL(err, GPUSUM_TIMEOUT, "cannot look up the host: %s", gai_strerror(code));
+    unsigned count = 1;
+    for (const struct addrinfo *at = first->ai_next; at; at = at->ai_next)
+        count++;
+    const struct addrinfo *chosen = first;
+    for (choice %= count; choice; choice--)
+        chosen = chosen->ai_next;
+
+    char host[NI_MAXHOST] = "";
+    getnameinfo(chosen->ai_addr, chosen->ai_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST);
+    target->ipv6 = chosen->ai_family == AF_INET6;
+    snprintf(target->text, sizeof target->text, target->ipv6 ? "tcp://[%s]:%s" : "tcp://%s:%s",
+             host, endpoint->port);
+    freeaddrinfo(first);
+    return GPUSUM_OK;
+}
+
+static gpusum_status find_target(const struct endpoint *endpoint, unsigned choice,
+                                 struct target *target, gpusum_error *err)
+{
+    if (!endpoint->path)
+        return look_up(endpoint, choice, target, err);
+    if (faccessat(AT_FDCWD, endpoint->path, W_OK, AT_EACCESS))
+        return errno == EACCES ? FAIL(err, GPUSUM_DENIED, "%m; see the worker's security.ipc_mode")
+                               : FAIL(err, GPUSUM_TIMEOUT, "cannot connect: %m");
+    snprintf(target->text, sizeof target->text, "%s", endpoint->name);
+    return GPUSUM_OK;
+}
+
+static bool set_key(void *socket, int option, const struct key *key)
+{
+    return zmq_setsockopt(socket, option, key, sizeof *key) == 0;
+}
+
+static bool use_curve(void *socket, const struct settings *settings)
+{
+    struct key public_key;
+    return zmq_curve_public(public_key.z85, settings->secret.z85) == 0 &&
+           set_key(socket, ZMQ_CURVE_SERVERKEY, &settings->worker_key) &&
+           set_key(socket, ZMQ_CURVE_PUBLICKEY, &public_key) &&
+           set_key(socket, ZMQ_CURVE_SECRETKEY, &settings->secret);
+}
+
+static bool dial(struct connection *connection, const struct settings *settings,
+                 const struct target *target)
+{
+    int64_t frame_limit = WIRE_MAX_FRAME + KIB;
+    void *context = connection->context = zmq_ctx_new();
+    void *socket = connection->socket = context ? zmqx_socket(context, ZMQ_DEALER) : NULL;
+    return socket && zmqx_set(socket, ZMQ_RECONNECT_IVL, NEVER_MS) &&
+           zmqx_set(socket, ZMQ_IPV6, target->ipv6) && zmqx_keep_alive(socket) &&
+           zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &frame_limit, sizeof frame_limit) == 0 &&
+           (!settings->curve || use_curve(socket, settings)) &&
+           (connection->monitor = zmqx_monitor(context, socket, EVENTS)) &&
+           zmq_connect(socket, target->text) == 0;
+}
+
+gpusum_status connection_open(struct connection *connection, const struct settings *settings,
+                              const struct endpoint *endpoint, unsigned choice, gpusum_error *err)
+{
+    struct target target = {0};
+    gpusum_status status = find_target(endpoint, choice, &target, err);
+    if (status)
+        return status;
+    if (!dial(connection, settings, &target)) {
+        error_set(err, GPUSUM_SYSTEM, "cannot set up ZeroMQ: %s", zmq_strerror(errno));
+        connection_close(connection);
+        return GPUSUM_SYSTEM;
+    }
+    connection->socket_fd = zmqx_fd(connection->socket);
+    connection->monitor_fd = zmqx_fd(connection->monitor);
+    return GPUSUM_OK;
+}
+
+enum ending connection_ending(struct connection *connection)
+{
+    struct zmqx_event event;
+    if (!zmqx_event(connection->monitor, &event))
+        return NOT_ENDED;
+    switch (event.kind) {
+    case ZMQ_EVENT_CONNECT_RETRIED:
+        return UNREACHABLE;
+    case ZMQ_EVENT_DISCONNECTED:
+        return HUNG_UP;
+    case ZMQ_EVENT_HANDSHAKE_FAILED_AUTH:
+        return KEY_REFUSED;
+    default:
+        return event.value == ZMQ_PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH ? OTHER_SECURITY
+                                                                         : HUNG_UP_IN_HANDSHAKE;
+    }
+}
+
+void connection_close(struct connection *connection)
+{
+    if (connection->context) {
+        zmqx_unmonitor(connection->socket, connection->monitor);
+        zmq_close(connection->socket);
+        zmqx_end(connection->context);
+    }
+    *connection = (struct connection){.socket_fd = -1, .monitor_fd = -1};
+}

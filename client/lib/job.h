@@ -1,0 +1,58 @@
+/* A job that the library has accepted. From its submission to its completion, the fields from
+ * `link` on are under the board's lock, and those before it do not change. */
+#ifndef CLIENT_JOB_H
+#define CLIENT_JOB_H
+
+#include "client/lib/blocks.h"
+#include "common/list.h"
+
+struct array {
+    char *data;
+    struct block *block; /* or NULL */
+};
+
+struct job {
+    enum wire_operation operation;
+    struct sum_spec spec;
+    size_t count;  /* 1 for a ping or an info, so that they are cut and finished like a sum */
+    size_t framed; /* bytes of one element of the arrays that are not shared */
+    uint64_t tag;
+    pthread_cond_t *caller; /* waits for it in a blocking call; NULL if it was submitted */
+    nanos since;
+
+    struct link link;
+    bool packable, done;
+    size_t issued;   /* elements that have been cut into chunks */
+    unsigned chunks; /* not yet settled */
+    gpusum_status status;
+    uint64_t element;
+    char *text; /* the error's message, or an info's answer */
+
+    struct array arrays[]; /* the operands and then the result; the weights follow */
+};
+
+gpusum_status job_new(struct job **job, const gpusum_job *request, struct blocks *blocks,
+                      gpusum_error *err);
+
+/* A ping or an info. */
+gpusum_status job_new_query(struct job **job, enum wire_operation operation, gpusum_error *err);
+
+static inline const struct array *job_out(const struct job *job)
+{
+    return &job->arrays[job->spec.operands];
+}
+
+/* Whether running any part of it twice could give another sum. */
+bool job_adds_in_shared_place(const struct job *job);
+
+/* Records an error. Of several, the first element out of range yields to any other kind. */
+void job_fail(struct job *job, const gpusum_error *cause);
+
+/* Lets go of the caller's memory. */
+void job_release(struct job *job);
+
+gpusum_status job_outcome(const struct job *job, gpusum_error *err);
+
+void job_free(struct job *job);
+
+#endif

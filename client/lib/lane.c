@@ -1,0 +1,266 @@
+#include "client/lib/lane.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "common/error.h"
+
+#define FIRST_PAUSE MILLISECOND
+#define LONGEST_PAUSE (64 * MILLISECOND)
+
+/* The worker gives each new connection to its least busy I/O thread, but counts one only once it is
+ * set up. Lanes that arrived together would share a thread. */
+#define STAGGER MILLISECOND
+
+/* A worker hangs up without a word on a client that has its key wrong, but so does one that is
+ * dying, or a balancer with none behind it. Only a run of them from the start is blamed on the key.
+ */
+enum { CUT_HANDSHAKES_TO_BLAME_KEY = 4 };
+
+enum { GREETING_ID = 0 };
+
+/* Each pause is twice the last, and uneven so that lanes do not come back together. */
+static void back_off(struct lane *lane)
+{
+    nanos now = clock_now();
+    if (now < lane->resume_at)
+        return;
+    lane->pause = (nanos)clamp(2 * lane->pause, FIRST_PAUSE, LONGEST_PAUSE);
+    lane->resume_at = now + lane->pause + now % lane->pause;
+}
+
+static void hang_up(struct lane *lane, const gpusum_error *cause)
+{
+    connection_close(&lane->connection);
+    lane->address += lane->state == LANE_GREETING;
+    lane->state = LANE_DOWN;
+    back_off(lane);
+    board_report(lane->board, lane->seat, cause);
+    flight_lose(&lane->flight, cause);
+}
+
+static void dial(struct lane *lane)
+{
+    const struct settings *settings = lane->board->settings;
+    gpusum_error err;
+    lane->state = LANE_GREETING;
+    if (connection_open(&lane->connection, settings, lane->flight.endpoint, lane->address, &err)) {
+        hang_up(lane, &err);
+        return;
+    }
+    unsigned char ping[WIRE_REQUEST_SIZE];
+    wire_encode_request(ping, &(struct wire_request){.operation = WIRE_PING, .id = GREETING_ID});
+    zmqx_send_copy(lane->connection.socket, ping, sizeof ping, false);
+    lane->heard_at = clock_now();
+    lane->check_monitor = true;
+}
+
+static gpusum_status take_greeting(struct lane *lane, const struct wire_reply *reply,
+                                   zmq_msg_t *body, gpusum_error *err)
+{
+    if (reply->id != GREETING_ID || (!reply->status && zmq_msg_size(body)))
+        return FAIL(err, GPUSUM_PROTOCOL, "bad reply: it is not the answer to a ping");
+    if (reply->status) {
+        reply_error(reply, body, err);
+        return err->status = reply->status == GPUSUM_PROTOCOL ? GPUSUM_PROTOCOL : GPUSUM_TIMEOUT;
+    }
+    lane->state = LANE_READY;
+    lane->greeted = true;
+    error_clear(err);
+    board_report(lane->board, lane->seat, err);
+    return GPUSUM_OK;
+}
+
+static gpusum_status take_reply(struct lane *lane, zmq_msg_t *header, zmq_msg_t *body,
+                                gpusum_error *err)
+{
+    struct wire_reply reply;
+    if (wire_decode_reply(&reply, (struct wire_frame){zmq_msg_data(header), zmq_msg_size(header)},
+                          err))
+        return FAIL(err, GPUSUM_PROTOCOL, "bad reply: %s", err->message);
+    if (!zmq_msg_more(header) || !zmqx_receive(lane->connection.socket, body) || zmq_msg_more(body))
+        return FAIL(err, GPUSUM_PROTOCOL, "bad reply: it does not have two frames");
+    lane->heard_at = clock_now();
+    if (lane->state == LANE_GREETING)
+        return take_greeting(lane, &reply, body, err);
+    return flight_land(&lane->flight, &reply, body, err);
+}
+
+/* Handles one reply. False if there is none. */
+static bool receive(struct lane *lane)
+{
+    zmq_msg_t header, body;
+    zmq_msg_init(&header);
+    zmq_msg_init(&body);
+    if (lane->state == LANE_DOWN || !zmqx_receive(lane->connection.socket, &header))
+        return false;
+    gpusum_error err;
+    bool greeting = lane->state == LANE_GREETING;
+    gpusum_status status = take_reply(lane, &header, &body, &err);
+    zmq_msg_close(&header);
+    zmq_msg_close(&body);
+
+    if (status == GPUSUM_OK) {
+        lane->pause = greeting ? lane->pause : 0;
+    } else if (status == GPUSUM_BUSY) {
+        back_off(lane);
+        board_report(lane->board, lane->seat, &err);
+    } else if (status == GPUSUM_DRAINING && !flight_empty(&lane->flight)) {
+        lane->state = LANE_LEAVING;
+    } else {
+        hang_up(lane, &err);
+    }
+    if (lane->state == LANE_LEAVING && flight_empty(&lane->flight))
+        hang_up(lane, &(gpusum_error){GPUSUM_DRAINING, .message = "the worker is stopping"});
+    return true;
+}
+
+static gpusum_status explain(struct lane *lane, enum ending ending, gpusum_error *err)
+{
+    bool curve = lane->board->settings->curve;
+    lane->handshakes_cut = ending == HUNG_UP_IN_HANDSHAKE ? lane->handshakes_cut + 1 : 0;
+    if (curve && !lane->greeted && lane->handshakes_cut >= CUT_HANDSHAKES_TO_BLAME_KEY)
+        return FAIL(
+            err, GPUSUM_DENIED,
+            "the worker hangs up on the key exchange: the worker key is not its public key");
+    switch (ending) {
+    case UNREACHABLE:
+        return FAIL(err, GPUSUM_TIMEOUT, "cannot connect; is gpu-sumd running there?");
+    case KEY_REFUSED:
+        return FAIL(err, GPUSUM_DENIED, "the worker does not allow this client's key");
+    case OTHER_SECURITY:
+        return FAIL(err, GPUSUM_DENIED,
+                    curve ? "a key was given, but the worker has none and speaks plain text"
+                          : "the worker needs a key, and none was given");
+    default:
+        return FAIL(err, GPUSUM_TIMEOUT, "the connection was lost");
+    }
+}
+
+static void check_connection(struct lane *lane)
+{
+    lane->check_monitor = false;
+    enum ending ending =
+        lane->state == LANE_DOWN ? NOT_ENDED : connection_ending(&lane->connection);
+    if (ending == NOT_ENDED)
+        return;
+    while (receive(lane)) /* what came before the end still counts */
+        ;
+    gpusum_error err;
+    if (lane->state != LANE_DOWN && explain(lane, ending, &err))
+        hang_up(lane, &err);
+}
+
+/* With other endpoints to turn to, a silent one is given up while its chunks still have time. */
+static nanos patience_ends(const struct lane *lane)
+{
+    const struct settings *settings = lane->board->settings;
+    if (lane->state != LANE_GREETING && flight_empty(&lane->flight))
+        return NEVER;
+    nanos silence = settings->endpoint_count > 1 ? settings->timeout / 2 : settings->timeout;
+    nanos deadline = flight_deadline(&lane->flight);
+    return MIN(lane->heard_at + silence, deadline);
+}
+
+/* False when the client is closing. */
+static bool sleep_until(struct lane *lane, nanos deadline, bool borrowed)
+{
+    struct pollfd fds[] = {
+        {lane->stop_fd, POLLIN, 0},
+        {borrowed ? -1 : lane->seat->bell, POLLIN, 0},
+        {lane->connection.monitor_fd, POLLIN, 0},
+        {lane->connection.socket_fd, POLLIN, 0},
+    };
+    poll(fds, COUNT_OF(fds), clock_poll_timeout(deadline));
+    if (fds[1].revents)
+        eventfd_read(lane->seat->bell, &(eventfd_t){0});
+    lane->check_monitor |= fds[2].revents != 0;
+    return !fds[0].revents;
+}
+
+/* Works until the board lets the lane rest, and then returns true; or false if the client closes.
+ */
+static bool work(struct lane *lane, struct job *only)
+{
+    /* A worker that went while the lane rested must not be taken to have lost what is sent next. */
+    lane->check_monitor = true;
+    /* Even if others finish the job first, the next one will find this lane connected. */
+    bool owes_a_dial = lane->state == LANE_DOWN;
+    for (;;) {
+        if (lane->check_monitor)
+            check_connection(lane);
+        nanos now = clock_now(), expiry = board_expire(lane->board, now);
+        bool paused = now < lane->resume_at;
+        if (lane->state == LANE_DOWN && !paused && !only) {
+            owes_a_dial = false;
+            dial(lane);
+            continue;
+        }
+        if (lane->state == LANE_READY && !paused) {
+            if (flight_empty(&lane->flight))
+                lane->heard_at = now;
+            flight_fill(&lane->flight, lane->connection.socket, lane->seat, only);
+        }
+        bool ready = lane->state == LANE_READY;
+        if (flight_empty(&lane->flight) && lane->state != LANE_GREETING && !owes_a_dial) {
+            if (board_rest(lane->board, lane->seat, ready))
+                return true;
+            if (ready && !paused)
+                continue;
+        }
+        /* After the sends, as they can use up the signal of a reply that has arrived. */
+        if (receive(lane))
+            continue;
+
+        nanos give_up = patience_ends(lane);
+        if (now >= give_up)
+            hang_up(lane, &(gpusum_error){GPUSUM_TIMEOUT, .message = "no answer"});
+        else if (!sleep_until(lane, MIN(MIN(give_up, expiry), paused ? lane->resume_at : NEVER),
+                              only))
+            return false;
+    }
+}
+
+void lane_drive(struct lane *lane, struct job *job)
+{
+    work(lane, job);
+}
+
+static void *run(void *arg)
+{
+    struct lane *lane = arg;
+    struct pollfd fds[] = {{lane->stop_fd, POLLIN, 0}, {lane->seat->bell, POLLIN, 0}};
+    while (poll(fds, COUNT_OF(fds), -1) < 0 || !fds[0].revents) {
+        eventfd_read(lane->seat->bell, &(eventfd_t){0});
+        if (!board_answer(lane->board, lane->seat))
+            continue;
+        if (lane->state == LANE_DOWN)
+            lane->resume_at = MAX(lane->resume_at, clock_now() + lane->rank * STAGGER);
+        if (!work(lane, NULL))
+            break;
+    }
+    return NULL;
+}
+
+gpusum_status lane_start(struct lane *lane, unsigned index, struct board *board,
+                         struct blocks *blocks, gpusum_error *err)
+{
+    const struct settings *settings = board->settings;
+    *lane = (struct lane){
+        .board = board,
+        .seat = &board->crew.seats[index],
+        .rank = index / settings->endpoint_count,
+        .stop_fd = blocks->stop_fd,
+    };
+    connection_close(&lane->connection);
+    flight_init(&lane->flight, board, blocks,
+                &settings->endpoints[index % settings->endpoint_count]);
+    return thread_start(&lane->thread, "gpusum-lane", run, lane, err);
+}
+
+void lane_join(struct lane *lane)
+{
+    pthread_join(lane->thread, NULL);
+    connection_close(&lane->connection);
+    flight_destroy(&lane->flight);
+}
