@@ -2,3 +2,25 @@ add_library(service_base STATIC address.c config.c config_keys.c config_syntax.c
             log.c metrics.c metrics_text.c)
 target_link_libraries(service_base PUBLIC protocol PkgConfig::config PkgConfig::jansson
                       PkgConfig::microhttpd)
+
+add_library(service_core OBJECT blocks.c connections.c cpu_rig.c devices.c dispatch.c engine.c
+            info.c listeners.c main.c mapping.c peers.c pipeline.c queue.c request.c resident.c
+            router.c server.c trace.c tune.c)
+target_link_libraries(service_core PUBLIC service_base kernels_cpu zmqx PkgConfig::systemd)
+
+set(cuda_sources cuda/host.c cuda/link_limit.c cuda/rig.c cuda/run.c)
+
+add_executable(gpu-sumd)
+target_link_libraries(gpu-sumd PRIVATE service_core)
+if(GPUSUM_HAVE_CUDA)
+  target_sources(gpu-sumd PRIVATE ${cuda_sources})
+  target_link_libraries(gpu-sumd PRIVATE kernels_cuda)
+else()
+  target_sources(gpu-sumd PRIVATE no_cuda.c)
+endif()
+install(TARGETS gpu-sumd COMPONENT worker)
+
+if(GPUSUM_TESTS)
+  add_executable(gpu-sumd-standin ${cuda_sources})
+  target_link_libraries(gpu-sumd-standin PRIVATE service_core cuda_standin)
+endif()

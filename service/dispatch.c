@@ -1,0 +1,158 @@
+#include "service/dispatch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "common/units.h"
+#include "service/info.h"
+
+static void reply_with_text(struct dispatch *dispatch, const struct return_address *address,
+                            gpusum_status status, uint64_t element, const char *text)
+{
+    zmq_msg_t body;
+    size_t size = strlen(text);
+    if (zmq_msg_init_size(&body, size))
+        zmq_msg_init(&body);
+    else
+        memcpy(zmq_msg_data(&body), text, size);
+    peers_reply(dispatch->peers, address->peer, address->delimited,
+                &(struct wire_reply){status, address->id, element}, &body, 0);
+}
+
+static void refuse(struct dispatch *dispatch, const struct return_address *address,
+                   const gpusum_error *err)
+{
+    bool mistake = err->status == GPUSUM_INVALID || err->status == GPUSUM_LIMIT ||
+                   err->status == GPUSUM_PROTOCOL;
+    log_limited(mistake ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG, "answered %s: %s",
+                status_name(err->status), err->message);
+    dispatch->stats->requests[err->status]++;
+    reply_with_text(dispatch, address, err->status, err->element, err->message);
+}
+
+/* The request lets go of its blocks before the reply goes, and keeps only the result's cost. */
+static void answer(struct dispatch *dispatch, struct request *request)
+{
+    struct return_address address = request->address;
+    size_t cost = request->cost;
+    if (request->task.first_bad != SUM_IN_RANGE) {
+        gpusum_error err;
+        sum_range_error(&request->task.spec, request->task.first_bad, &err);
+        request_free(request);
+        peer_refund(address.peer, cost);
+        refuse(dispatch, &address, &err);
+        return;
+    }
+    zmq_msg_t result;
+    zmq_msg_init(&result);
+    zmq_msg_move(&result, &request->result->frame);
+    request_free(request);
+    size_t kept = REQUEST_OVERHEAD + zmq_msg_size(&result);
+    peer_refund(address.peer, cost - kept);
+    dispatch->stats->requests[GPUSUM_OK]++;
+    peers_reply(dispatch->peers, address.peer, address.delimited,
+                &(struct wire_reply){GPUSUM_OK, address.id, 0}, &result, kept);
+}
+
+/* A small sum takes less time here than waking another thread would. */
+static void run(struct dispatch *dispatch, struct request *request)
+{
+    struct engine *engine = dispatch->engine;
+    struct task *task = &request->task;
+    size_t operand_bytes = task->count * type_size(task->spec.type) * task->spec.operands;
+    if (task->count && operand_bytes >= 2 * engine->cpu_below) {
+        list_append(&dispatch->queued, &request->link);
+        queue_push(engine->queue, &request->address.peer->flow, task);
+        return;
+    }
+    struct piece piece = {.task = task, .count = task->count};
+    cpu_run_piece(&piece);
+    task->first_bad = piece.first_bad;
+    devices_cpu(&engine->devices)->stats->bytes += task->count * sum_element_bytes(&task->spec);
+    answer(dispatch, request);
+}
+
+static gpusum_status start_sum(struct dispatch *dispatch, const struct wire_request *wire,
+                               struct message *message, const struct return_address *address,
+                               gpusum_error *err)
+{
+    size_t cost = request_cost(wire), limit = dispatch->stats->memory.limit;
+    if (cost > limit)
+        return FAIL(err, GPUSUM_LIMIT,
+                    "the request takes %zu bytes, more than all of limits.memory, %s; send it in "
+                    "parts",
+                    cost, size_format(limit).text);
+    if (!peers_admit(dispatch->peers, address->peer, cost))
+        return FAIL(err, GPUSUM_BUSY, "the worker is busy: no room in limits.memory");
+
+    struct request *request;
+    gpusum_status status = request_new(&request, wire, message, dispatch->blocks, err);
+    if (status) {
+        peer_refund(address->peer, cost);
+        return status;
+    }
+    request->address = *address;
+    request->cost = cost;
+    run(dispatch, request);
+    return GPUSUM_OK;
+}
+
+/* Returns GPUSUM_OK if it has taken care of the reply. */
+static gpusum_status serve(struct dispatch *dispatch, const struct wire_request *wire,
+                           struct message *message, const struct return_address *address,
+                           gpusum_error *err)
+{
+    if (wire->operation == WIRE_INFO) {
+        char *text = info_text(dispatch->engine, dispatch->stats);
+        if (!text)
+            return FAIL(err, GPUSUM_BUSY, "the worker is out of memory");
+        reply_with_text(dispatch, address, GPUSUM_OK, 0, text);
+        free(text);
+        return GPUSUM_OK;
+    }
+    if (dispatch->stats->state != WORKER_READY)
+        return FAIL(err, GPUSUM_DRAINING, "the worker is stopping%s; try another",
+                    dispatch->stats->state == WORKER_FAILED ? " because a device failed" : "");
+    if (wire->operation == WIRE_SUM)
+        return start_sum(dispatch, wire, message, address, err);
+    reply_with_text(dispatch, address, GPUSUM_OK, 0, "");
+    return GPUSUM_OK;
+}
+
+void dispatch_message(struct dispatch *dispatch, struct message *message)
+{
+    struct peer *peer = peers_sender(dispatch->peers, &message->sender, message->fd);
+    if (!peer) {
+        log_limited(LOG_LEVEL_ERROR, "dropped a request: out of memory");
+        return;
+    }
+    struct wire_request wire;
+    double weights[GPUSUM_MAX_OPERANDS];
+    gpusum_error err;
+    gpusum_status status =
+        wire_decode_request(&wire, message->views, message->count, weights, &err);
+    struct return_address address = {peer, wire.id, message->delimited};
+    if (status || serve(dispatch, &wire, message, &address, &err))
+        refuse(dispatch, &address, &err);
+}
+
+gpusum_status dispatch_collect(struct dispatch *dispatch, gpusum_error *err)
+{
+    struct link done;
+    list_init(&done);
+    gpusum_status status = queue_collect(dispatch->engine->queue, &done, err);
+    LIST_EACH (struct request, request, &done, task.link) {
+        list_remove(&request->link);
+        answer(dispatch, request);
+    }
+    return status;
+}
+
+void dispatch_abandon(struct dispatch *dispatch, const char *why)
+{
+    gpusum_error err;
+    error_set(&err, GPUSUM_DEVICE, "%s", why);
+    LIST_EACH (struct request, request, &dispatch->queued, link)
+        refuse(dispatch, &request->address, &err);
+}

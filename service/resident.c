@@ -1,0 +1,81 @@
+#include "service/resident.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/util.h"
+
+/* Beyond twice limits.memory: for frames on their way in, and what malloc keeps. */
+#define SLACK (256 * MIB)
+
+/* Dropping gets this long to work before it widens. */
+#define PATIENCE (100 * MILLISECOND)
+
+#define TRIM_AFTER SECOND
+
+/* By default glibc returns each large frame to the system and faults the next one in afresh, which
+ * costs a fifth of the throughput. */
+void resident_tune_malloc(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 32 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 16 * MIB);
+}
+
+/* Private memory only: shared blocks have a limit of their own. */
+static size_t measure(const struct resident *resident)
+{
+    char text[128] = "", *at = text;
+    if (pread(resident->statm, text, sizeof text - 1, 0) <= 0)
+        return 0;
+    strtoull(at, &at, 10);
+    size_t pages = strtoull(at, &at, 10), shared = strtoull(at, &at, 10);
+    return resident->gauge->used = (pages - MIN(pages, shared)) * (size_t)getpagesize();
+}
+
+gpusum_status resident_open(struct resident *resident, struct stats *stats, gpusum_error *err)
+{
+    *resident = (struct resident){
+        .statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC),
+        .gauge = &stats->resident_memory,
+        .quiet_for = TRIM_AFTER,
+    };
+    if (resident->statm < 0)
+        return FAIL(err, GPUSUM_SYSTEM, "cannot open /proc/self/statm: %m");
+    resident->gauge->limit = measure(resident) + 2 * stats->memory.limit + SLACK;
+    return GPUSUM_OK;
+}
+
+void resident_close(struct resident *resident)
+{
+    if (resident->gauge)
+        close(resident->statm);
+}
+
+static bool over_after_trimming(const struct resident *resident)
+{
+    malloc_trim(0);
+    return measure(resident) > resident->gauge->limit;
+}
+
+bool resident_watch(struct resident *resident, struct connections *connections, nanos elapsed,
+                    bool active)
+{
+    if (measure(resident) > resident->gauge->limit && over_after_trimming(resident)) {
+        enum suspects suspects = MIN(resident->over_for / PATIENCE, SUSPECT_ALL);
+        if (!connections_shed(connections, suspects, elapsed) && suspects == SUSPECT_HOARDERS)
+            connections_shed(connections, SUSPECT_SILENT, elapsed);
+        resident->over_for += elapsed;
+        active = true;
+    } else {
+        resident->over_for = 0;
+    }
+
+    if (active)
+        resident->quiet_for = 0;
+    else if (resident->quiet_for < TRIM_AFTER && (resident->quiet_for += elapsed) >= TRIM_AFTER)
+        over_after_trimming(resident);
+    return resident->quiet_for < TRIM_AFTER;
+}

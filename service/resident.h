@@ -1,0 +1,32 @@
+/* Keeps the worker's resident memory under its ceiling. libzmq takes in messages before the worker
+ * can refuse them, so admission alone does not. The socket thread owns this. */
+#ifndef SERVICE_RESIDENT_H
+#define SERVICE_RESIDENT_H
+
+#include "service/connections.h"
+
+struct resident {
+    int statm;
+    struct gauge *gauge;
+    nanos over_for;
+    nanos quiet_for;
+};
+
+/* Makes malloc keep freed frames for reuse. Call it before any thread starts. */
+void resident_tune_malloc(void);
+
+/* Sets the ceiling from today's use and limits.memory. */
+gpusum_status resident_open(struct resident *resident, struct stats *stats, gpusum_error *err);
+void resident_close(struct resident *resident);
+
+/* Measures, drops connections while over the ceiling, and hands free memory back to the system
+ * once the worker is no longer `active`. True while it wants further calls for that. */
+bool resident_watch(struct resident *resident, struct connections *connections, nanos elapsed,
+                    bool active);
+
+static inline bool resident_is_over(const struct resident *resident)
+{
+    return resident->over_for > 0;
+}
+
+#endif
