@@ -1,0 +1,81 @@
+"""Running `gpu-sum add` on files in a test's folder."""
+
+import json
+import struct
+import subprocess
+import sys
+
+import numpy as np
+
+from harness.judge import assert_same
+from harness.programs import BIN, run
+from harness.sanitizer import assert_no_report
+
+# A child's peak memory counts what its parent held when it started, so the parent must be small.
+MEASURE = """
+import os, sys
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(usage.ru_maxrss * 1024)
+sys.exit(status != 0)
+"""
+
+
+class Adder:
+    """The command, in `folder` and with `endpoint`. Keywords go to subprocess."""
+
+    def __init__(self, folder, endpoint):
+        self.folder, self.endpoint = folder, endpoint
+
+    def words(self, *args):
+        return ["add", f"--endpoint={self.endpoint}", *map(str, args)]
+
+    def run(self, *args, code=0, **options):
+        """Checks the exit code, and returns stderr."""
+        done = run("gpu-sum", *self.words(*args), cwd=self.folder, **options)
+        assert_no_report(done.stderr)
+        assert (done.returncode, done.stdout) == (code, ""), done.stderr
+        return done.stderr
+
+    def start(self, *args, **options):
+        return subprocess.Popen([BIN / "gpu-sum", *self.words(*args)], cwd=self.folder, **options)
+
+    def refuse(self, *args, code=1, **options):
+        """Checks that the command fails and adds no file, and returns its message."""
+        before = self.listing()
+        message = self.run(*args, code=code, **options)
+        assert self.listing() == before
+        return message
+
+    def peak_memory(self, *args, **options):
+        command = [sys.executable, "-Sc", MEASURE, BIN / "gpu-sum", *self.words(*args)]
+        return int(subprocess.check_output(command, cwd=self.folder, **options))
+
+    def listing(self):
+        return sorted(path.name for path in self.folder.iterdir())
+
+    def save(self, *arrays):
+        """Saves 0.npy, 1.npy ... and returns the names."""
+        names = [f"{index}.npy" for index in range(len(arrays))]
+        for name, array in zip(names, arrays, strict=True):
+            np.save(self.folder / name, array)
+        return names
+
+    def load(self, name="out.npy"):
+        return np.load(self.folder / name)
+
+    def sum(self, arrays, *args):
+        assert self.run(*self.save(*arrays), "-o", "out.npy", *args).count("\r") == 0
+        return self.load()
+
+
+def assert_equal(result, reference):
+    """assert_same for any shape and order, and for complex numbers."""
+    reference = np.asarray(reference)
+    assert (result.dtype, result.shape) == (reference.dtype, reference.shape)
+    assert_same(*(array.ravel().view(array.real.dtype) for array in (result, reference)))
+
+
+def safetensors_bytes(header, data=b""):
+    """A file with exactly this header, which is JSON text or what to make it from."""
+    text = (header if isinstance(header, str) else json.dumps(header)).encode()
+    return struct.pack("<Q", len(text)) + text + data

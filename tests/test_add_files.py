@@ -1,0 +1,227 @@
+"""`gpu-sum add` streams, and its output appears whole or not at all."""
+
+import contextlib
+import functools
+import io
+import os
+import pty
+import re
+import resource
+import signal
+import stat
+import subprocess
+import termios
+
+import numpy as np
+import pytest
+from numpy.lib.format import open_memmap
+
+from harness.adding import Adder, assert_equal
+from harness.fake import FakeWorker, honest
+from harness.judge import MIB, TYPES
+from harness.programs import BIN, wait_for
+from harness.sanitizer import RUNTIMES
+from harness.usage import resident
+from harness.worker import free_port
+
+ARRAY = np.arange(3 * MIB, dtype="i4")  # several slabs
+
+
+@pytest.fixture
+def add(tmp_path, cpu_worker):
+    return Adder(tmp_path, cpu_worker.tcp)
+
+
+def limit(kind, soft, hard):
+    return functools.partial(resource.setrlimit, kind, (soft, hard))
+
+
+def assert_small(peak):
+    if RUNTIMES:
+        pytest.skip("the sum is right; a sanitizer's own memory hides the program's")
+    assert peak < 512 * MIB
+
+
+def test_1024_bf16_ones_sum_to_1024(tmp_path, worker):
+    np.ones(40_000, TYPES["bf16"]).tofile(tmp_path / "one")
+    Adder(tmp_path, worker.tcp).run(*["one"] * 1024, "-o", "out", "--dtype=bf16")
+    assert_equal(np.fromfile(tmp_path / "out", TYPES["bf16"]), np.full(40_000, 1024, TYPES["bf16"]))
+
+
+@pytest.mark.parametrize("transport", ["tcp", "ipc"])
+@pytest.mark.parametrize("hard_too", [False, True])
+def test_1000_frames_under_a_limit_of_1024_files(tmp_path, cpu_worker, transport, hard_too):
+    add = Adder(tmp_path, getattr(cpu_worker, transport))
+    frames = np.random.default_rng(0).integers(0, 1 << 16, (1000, 256, 257), "u2")
+    hard = 1024 if hard_too else resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    names, few = add.save(*frames), limit(resource.RLIMIT_NOFILE, 1024, hard)
+    peak = add.peak_memory(*names, "-o", "out.npy", "--out-dtype=u32", preexec_fn=few)
+    for name in names:
+        (tmp_path / name).unlink()
+    assert_equal(add.load(), frames.sum(0, "u4"))
+    assert_small(peak)
+
+
+def test_a_file_past_4_gib(tmp_path, cpu_worker):
+    """The input is sparse and the output is a pipe, so this needs no disk."""
+    add = Adder(tmp_path, cpu_worker.ipc)
+    marks = {0: 1, 2**31: 2, 2**32 - 1: 3, 2**32: 4, 2**32 + 8 * MIB + 4: 5}
+    with (tmp_path / "a").open("wb") as file:
+        for at, value in marks.items():
+            os.pwrite(file.fileno(), bytes([value]), at)
+    found, size, peak = {}, 0, 0
+    with add.start("a", "a", "-o", "-", "--dtype=u8", stdout=subprocess.PIPE) as process:
+        while (piece := np.frombuffer(process.stdout.read(MIB), "u1")).size:
+            if piece.max():
+                found |= {size + int(at): int(piece[at]) // 2 for at in np.flatnonzero(piece)}
+            if (size := size + piece.size) == 2**32:
+                peak = resident(process.pid, "VmHWM")
+    assert (process.returncode, found, size) == (0, marks, max(marks) + 1)
+    assert_small(peak)
+
+
+def test_the_output_may_be_an_input(add):
+    names = add.save(ARRAY, ARRAY)
+    add.run(*names, "-o", names[0], "--out-dtype=i64")
+    assert_equal(add.load(names[0]), 2 * ARRAY.astype("i8"))
+    assert add.listing() == names
+
+
+def test_a_new_file_obeys_the_umask_and_a_replaced_one_keeps_its_mode(add):
+    names, out = add.save(ARRAY[:3], ARRAY[:3]), add.folder / "out.npy"
+    add.run(*names, "-o", out, umask=0o027)
+    assert stat.S_IMODE(out.stat().st_mode) == 0o640
+    out.chmod(0o664)
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), out.stat().st_gid)
+    os.chown(out, *owner)
+    add.run(*names, "-o", out, umask=0o077)
+    assert (stat.S_IMODE(out.stat().st_mode), out.stat().st_uid, out.stat().st_gid) == (
+        0o664,
+        *owner,
+    )
+
+
+def test_links_are_followed_even_to_a_file_that_is_not_there(add):
+    names = add.save(ARRAY[:3], ARRAY[:3])
+    (add.folder / "sub").mkdir()
+    (add.folder / "out.npy").symlink_to("sub/link")
+    (add.folder / "sub/link").symlink_to("real.npy")
+    for weights, factor in ("1,1", 2), ("2,3", 5):
+        add.run(*names, "-o", "out.npy", "--weights", weights)
+        assert (add.folder / "out.npy").is_symlink()
+        assert_equal(add.load("sub/real.npy"), factor * ARRAY[:3])
+
+
+def test_a_pipe_is_written_in_order_and_not_replaced(add):
+    os.mkfifo(pipe := add.folder / "pipe")
+    with add.start(*add.save(ARRAY, ARRAY), "-o", pipe) as process:
+        assert_equal(np.load(io.BytesIO(pipe.read_bytes())), 2 * ARRAY)
+    assert process.returncode == 0 and pipe.is_fifo()
+
+
+def test_a_link_to_stdout_appends_as_the_shell_asked(add):
+    (add.folder / "a").write_bytes(b"\1\2")
+    (add.folder / "stdout").symlink_to("/proc/self/fd/1")
+    with (add.folder / "a").open("ab") as log:
+        (add.folder / "b").write_bytes(b"\3")
+        assert add.start("b", "b", "-o", "stdout", "--dtype=u8", stdout=log).wait() == 0
+    assert (add.folder / "a").read_bytes() == b"\1\2\6"
+
+
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [(".", "Is a directory"), ("gone/out", "No such file"), ("gone/", "No such file")],
+)
+def test_an_output_that_cannot_be_written(add, out, cause):
+    assert f"{out}: cannot write: {cause}" in add.refuse(*add.save(1, 2), "-o", out)
+
+
+@pytest.mark.parametrize(("make", "cause"), [(os.mkfifo, "a pipe"), (os.mkdir, "a directory")])
+def test_an_input_that_is_no_regular_file(add, make, cause):
+    make(add.folder / "odd.npy")
+    assert f"odd.npy: is {cause}" in add.refuse(*add.save(1), "odd.npy", "-o", "out.npy")
+
+
+@pytest.mark.parametrize(("size", "cause"), [(MIB, "shrank"), (65 * MIB, "changed")])
+def test_an_input_that_changes_while_it_is_read(tmp_path, size, cause):
+    def meddle(request):
+        os.truncate(tmp_path / "a.npy", size)
+        return honest(request)
+
+    open_memmap(tmp_path / "a.npy", "w+", "u1", (64 * MIB,))
+    with FakeWorker(meddle) as fake:
+        message = Adder(tmp_path, fake.tcp).refuse("a.npy", "a.npy", "-o", "out.npy")
+    assert f"a.npy: the file {cause} while it was being read" in message
+
+
+def test_no_worker(tmp_path):
+    add = Adder(tmp_path, f"tcp://127.0.0.1:{free_port()}")
+    assert add.endpoint in add.refuse(*add.save(1, 2), "-o", "out.npy", "--timeout=0.2")
+
+
+@pytest.mark.parametrize("out", ["0.npy", "new.npy"])
+def test_a_write_that_fails_half_way_loses_nothing(add, out):
+    small = limit(resource.RLIMIT_FSIZE, 5 * MIB, 5 * MIB)
+    message = add.refuse(*add.save(ARRAY, ARRAY), "-o", out, preexec_fn=small)
+    assert f"{out}: cannot write: File too large" in message
+    assert_equal(add.load("0.npy"), ARRAY)
+
+
+def test_a_full_disk_loses_nothing(add):
+    (add.folder / "disk").mkdir()
+    mount = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    script = "mount -t tmpfs -o size=1M none disk"
+    if subprocess.run([*mount, script], cwd=add.folder, capture_output=True).returncode:
+        pytest.skip("this user cannot mount a small file system in a namespace of its own")
+    script += ' && echo old > disk/out && { "$@"; echo $?; ls -A disk; cat disk/out; }'
+    words = add.words(*add.save(ARRAY, ARRAY), "-o", "disk/out")
+    command = [*mount, script, "sh", BIN / "gpu-sum", *words]
+    done = subprocess.run(command, cwd=add.folder, capture_output=True, text=True)
+    assert "disk/out: cannot write: No space left on device" in done.stderr
+    assert done.stdout.split() == ["1", "out", "old"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_half_way_loses_nothing(tmp_path, number):
+    if number == signal.SIGKILL:
+        try:
+            os.close(os.open(tmp_path, os.O_TMPFILE | os.O_WRONLY))
+        except OSError:
+            pytest.skip("this file system has no O_TMPFILE")
+
+    with FakeWorker(lambda request: honest(request) if len(fake.sums) < 5 else []) as fake:
+        add = Adder(tmp_path, fake.tcp)
+        names = add.save(ARRAY, ARRAY)
+        in_foreground = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+        with add.start(*names, "-o", names[0], preexec_fn=in_foreground) as process:
+            wait_for(lambda: len(fake.sums) >= 5, "the sum to stall")
+            process.send_signal(number)
+    assert process.returncode == -number
+    assert add.listing() == names
+    assert_equal(add.load(names[0]), ARRAY)
+
+
+def on_terminal(add, columns, *args):
+    """The exit code, and what the terminal was sent."""
+    ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, columns))
+    shown = b""
+    with add.start(*args, stdout=theirs, stderr=theirs) as process, open(ours, "rb", 0) as terminal:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # how a terminal reports its end
+            while more := terminal.read(4096):
+                shown += more
+    return process.returncode, shown.decode()
+
+
+@pytest.mark.parametrize("columns", [30, 80, 300])
+def test_a_terminal_gets_a_progress_bar(add, columns):
+    code, shown = on_terminal(add, columns, *add.save(ARRAY, ARRAY), "-o", "out.npy")
+    frames = shown.strip().split("\r")
+    assert code == 0 and " 0% [" in frames[0] and re.search(r"100% \[#*\]", frames[-1])
+    assert max(map(len, frames)) < columns and shown.endswith(f"\r{' ' * (columns - 1)}\r")
+
+
+def test_a_terminal_is_not_sent_the_result(add):
+    code, shown = on_terminal(add, 80, *add.save(1, 2), "-o", "-")
+    assert code == 1 and "is a terminal" in shown

@@ -1,0 +1,76 @@
+"""Runs the commands in docs/recipes.md, and holds docs/command.md to --help."""
+
+import os
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from harness.adding import assert_equal
+from harness.judge import expected, operands
+from harness.programs import BIN, ROOT, run
+
+
+@pytest.fixture
+def cook(tmp_path, cpu_worker, monkeypatch):
+    """Runs the shell blocks under a heading, in the test's own working folder."""
+    monkeypatch.chdir(tmp_path)
+    env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "GPUSUM_ENDPOINT": cpu_worker.tcp}
+
+    def section(heading):
+        text = (ROOT / "docs/recipes.md").read_text().split(f"\n## {heading}\n")[1]
+        blocks = re.findall(r"```sh\n(.*?)```", text.split("\n## ")[0], re.DOTALL)
+        subprocess.run(["sh", "-ec", "".join(blocks)], env=env, check=True)
+
+    return section
+
+
+def save_models(*names):
+    arrays = operands("bf16", 5000, len(names))
+    for name, array in zip(names, arrays, strict=True):
+        save_file({"weight": array, "ids": np.arange(9)}, f"{name}.safetensors")
+    return arrays
+
+
+def load(name, tensor="weight"):
+    return load_file(f"{name}.safetensors")[tensor]
+
+
+def test_apply_a_delta(cook):
+    base, delta, other = save_models("base", "delta", "other")
+    cook("Apply a delta to a model")
+    tuned = base + delta
+    assert_equal(load("tuned"), tuned)
+    assert_equal(load("difference"), expected([tuned, base], [1, -1]))
+    assert_equal(load("merged"), expected([other, tuned, base], [1, 0.5, -0.5]))
+
+
+def test_average_checkpoints(cook):
+    steps = save_models(*(f"step-{step}" for step in range(5)))
+    sites = save_models("site-a", "site-b", "site-c")
+    cook("Average checkpoints")
+    assert_equal(load("average"), expected(steps, mean=True))
+    assert_equal(load("global"), expected(sites, [1200, 300, 4500], mean=True, out_type="f32"))
+    for name in "average", "global":
+        assert_equal(load(name, "ids"), np.arange(9))
+
+
+def test_stack_frames(cook):
+    frames = np.random.default_rng(0).integers(0, 1 << 16, (30, 48, 64), "u2")
+    for number, frame in enumerate(frames):
+        np.save(f"frame-{number}.npy", frame)
+        frame.tofile(f"frame-{number}.raw")
+    cook("Stack detector frames")
+    assert_equal(np.load("stack.npy"), frames.sum(0, "u4"))
+    assert_equal(np.load("mean.npy"), frames.mean(0).astype("f4"))
+    assert_equal(np.fromfile("stack.raw", "u4"), frames.sum(0, "u4").ravel())
+
+
+def test_the_manual_has_every_command_and_option():
+    manual = (ROOT / "docs/command.md").read_text()
+    commands = re.findall(r"^  ([a-z]+) ", run("gpu-sum", "--help").stdout, re.MULTILINE)
+    assert sorted(commands) == sorted(re.findall(r"^## gpu-sum (\w+)", manual, re.MULTILINE))
+    helps = "".join(run("gpu-sum", command, "--help").stdout for command in commands)
+    assert set(re.findall(r"--[a-z-]{2,}", helps)) == set(re.findall(r"--[a-z][a-z-]+", manual))

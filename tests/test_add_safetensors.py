@@ -1,0 +1,164 @@
+"""`gpu-sum add` on checkpoints, judged by the safetensors package and NumPy."""
+
+import json
+import random
+import struct
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+from harness.adding import Adder, assert_equal, safetensors_bytes
+from harness.judge import MIB, TYPES, expected, operands
+from harness.sanitizer import measures_memory
+
+OUT = "-o", "out.safetensors"
+NAMES = {dtype: name.upper() for name, dtype in TYPES.items()} | {np.dtype(bool): "BOOL"}
+
+
+@pytest.fixture
+def add(tmp_path, cpu_worker):
+    return Adder(tmp_path, cpu_worker.tcp)
+
+
+def save(add, *models):
+    """Each file has its tensors in an order of its own, and unaligned."""
+    for number, model in enumerate(models):
+        header, data = {}, bytearray()
+        for name in random.Random(number).sample(list(model), len(model)):
+            array, start = model[name], len(data)
+            data += array.tobytes()
+            header[name] = entry(start, len(data), NAMES[array.dtype], array.shape)
+        (add.folder / f"{number}.safetensors").write_bytes(safetensors_bytes(header, data))
+    return [f"{number}.safetensors" for number in range(len(models))]
+
+
+def entry(start, end, dtype="U8", shape=None):
+    shape = [end - start] if shape is None else shape
+    return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+
+
+def make_models(number, layout):
+    """`layout` gives each name's type and shape."""
+    models = [{} for _ in range(number)]
+    for seed, (name, (kind, shape)) in enumerate(layout.items()):
+        arrays = operands(kind, int(np.prod(shape)), number, seed)
+        for model, array in zip(models, arrays, strict=True):
+            model[name] = array.reshape(shape)
+    return models
+
+
+def check(add, models, **how):
+    result = load_file(add.folder / OUT[1])
+    assert result.keys() == models[0].keys()
+    for name, array in result.items():
+        reference = expected([model[name].ravel() for model in models], **how)
+        assert_equal(array, reference.reshape(models[0][name].shape))
+
+
+def test_mixed_types_and_sizes_on_each_device(tmp_path, worker):
+    add = Adder(tmp_path, worker.ipc)
+    layout = {f"{kind}.{i}": (kind, (7, 3 + i)) for kind in TYPES for i in range(3)}
+    layout |= {"large": ("bf16", (MIB + 3,)), "empty": ("f32", (0, 4)), 'é "\\\n': ("f64", ())}
+    models = make_models(3, layout)
+    add.run(*save(add, *models), *OUT, "--verify")
+    check(add, models)
+
+
+def test_every_tensor_of_the_output_is_aligned(add):
+    add.run(*save(add, *make_models(2, {kind: (kind, (3,)) for kind in TYPES})), *OUT)
+    data = (add.folder / OUT[1]).read_bytes()
+    start = 8 + struct.unpack_from("<Q", data)[0]
+    for name, fields in json.loads(data[8:start]).items():
+        assert (start + fields["data_offsets"][0]) % TYPES[name].itemsize == 0
+
+
+def test_many_tiny_tensors_travel_together(add, cpu_worker):
+    models = make_models(2, {f"t{i}": (["f16", "f32"][i % 2], (i % 7,)) for i in range(5000)})
+    before = cpu_worker.info()["requests"]["ok"]
+    add.run(*save(add, *models), *OUT, "--weights=0.3,0.9", "--mean")
+    assert cpu_worker.info()["requests"]["ok"] - before < 50
+    check(add, models, weights=[0.3, 0.9], mean=True)
+
+
+def test_a_mean_keeps_position_ids_masks_and_the_first_metadata(add):
+    fixed = {"ids": np.arange(512).reshape(1, 512), "mask": np.tri(5, dtype=bool)}
+    for number in range(3):
+        model = fixed | {"w": np.float32([number]), "z": np.complex64([number * 1j])}
+        save_file(model, add.folder / str(number), {"format": "pt", "step": f"\0é{number}"})
+    add.run(0, 1, 2, *OUT, "--mean")
+    with safe_open(add.folder / OUT[1], "np") as result:
+        assert result.metadata() == {"format": "pt", "step": "\0é0"}
+        for name, array in (fixed | {"w": np.float32([1]), "z": np.complex64([1j])}).items():
+            assert_equal(result.get_tensor(name), array)
+
+
+def test_out_dtype_widens_what_can_widen(add):
+    kinds = {"bf16": "f32", "f16": "f32", "u8": "f32", "f32": "f32", "f64": "f64", "i64": "i64"}
+    models = make_models(2, {kind: (kind, (5,)) for kind in kinds})
+    add.run(*save(add, *models), *OUT, "--out-dtype=f32")
+    result = load_file(add.folder / OUT[1])
+    for kind, out_type in kinds.items():
+        assert_equal(result[kind], expected([model[kind] for model in models], out_type=out_type))
+    message = add.refuse("0.safetensors", "1.safetensors", *OUT, "--out-dtype=i8")
+    assert "not a widening of any tensor's type" in message
+
+
+def test_no_tensors(add):
+    add.run(*save(add, {}, {}), *OUT)
+    assert load_file(add.folder / OUT[1]) == {}
+
+
+def test_overflow_names_the_tensor_and_its_element(add):
+    model = {name: np.zeros((4, 5), "u1") for name in "abcde"}
+    model["c"][2, 3] = 200
+    message = add.refuse(*save(add, model, model), *OUT)
+    assert "element 13 (at [2, 3]) of tensor 'c' overflows u8" in message
+
+
+MODEL = {"w": np.zeros((2, 3), "f4"), "mask": np.ones(4, bool)}
+MISMATCHES = {
+    "1.safetensors: tensor 'w' is missing": {"mask": MODEL["mask"]},
+    "0.safetensors: tensor 'x' is missing, but is in 1.safetensors": MODEL | {"x": MODEL["w"]},
+    "1.safetensors: tensor 'w' has the shape [3, 2], but [2, 3]": MODEL | {"w": MODEL["w"].T},
+    "1.safetensors: tensor 'w' has the type f16, but f32": MODEL | {"w": np.zeros((2, 3), "f2")},
+    "1.safetensors: tensor 'mask' has the type u8, but bool": MODEL | {"mask": np.ones(4, "u1")},
+    "1.safetensors: element 2 of tensor 'mask' differs": MODEL | {"mask": np.arange(4) != 2},
+}
+
+
+@pytest.mark.parametrize("cause", MISMATCHES)
+def test_a_mismatch_names_the_file_and_the_tensor(add, cause):
+    assert cause in add.refuse(*save(add, MODEL, MISMATCHES[cause]), *OUT)
+
+
+BAD_HEADERS = {
+    "tensor 'b' overlap those of tensor 'a'": {"a": entry(0, 5), "b": entry(4, 8)},
+    "tensor 'a' has the offsets [0, 9], past the end": {"a": entry(0, 9)},
+    "tensor 'a' has the offsets [0, 8], but": {"a": entry(0, 8, "F32", [3])},
+    "tensor 'a' has the offsets [-8, 0]": {"a": entry(-8, 0)},
+    "tensor 'a' has the impossibly large shape": {"a": entry(0, 0, "U8", [1 << 32, 1 << 32])},
+    "shape of tensor 'a'": {"a": entry(0, 8, "U8", [8.0])},
+    "tensor 'a' has the type F8_E4M3": {"a": entry(0, 8, "F8_E4M3")},
+    "entry of tensor '?[2J'": {"\x1b[2J": {"dtype": "U8"}},
+    "__metadata__": {"__metadata__": {"step": 1}},
+    "duplicate": '{"a": 1, "a": 2}',
+    "header is damaged": '{"a": ',
+    "JSON values, which is the limit": '{"a": [' + "{}," * 800_000 + "{}]}",
+    "the limit is 32 MiB": "{}" + " " * 32 * MIB,
+}
+
+
+@pytest.mark.parametrize("cause", BAD_HEADERS)
+def test_a_bad_header_is_named_with_the_cause(add, cause):
+    (add.folder / "bad.safetensors").write_bytes(safetensors_bytes(BAD_HEADERS[cause], bytes(8)))
+    message = add.refuse("bad.safetensors", "bad.safetensors", *OUT)
+    assert message.startswith("gpu-sum: bad.safetensors: ") and cause in message
+
+
+@measures_memory
+def test_the_largest_header_fits_in_memory(add):
+    header = {f"{i:0>150}": entry(i, i + 1, shape=[1, 1]) for i in range(145_000)}
+    (add.folder / "a").write_bytes(safetensors_bytes(header, bytes(len(header))))
+    assert add.peak_memory("a", "a", *OUT) < 512 * MIB
