@@ -1,0 +1,2 @@
+add_executable(batch batch.c)
+target_link_libraries(batch PRIVATE gpusum)
