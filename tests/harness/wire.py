@@ -111,11 +111,17 @@ class Wire:
         self.socket.close()
 
 
-def offer(ipc_path, packet, descriptors):
-    """Sends one packet to a worker's socket for blocks. Returns the connection and the reply."""
+def block_link(ipc_path):
+    """A connection to a worker's socket for blocks."""
     link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    link.settimeout(PATIENCE)
     link.connect(f"{ipc_path}.shm")
+    link.settimeout(PATIENCE)
+    return link
+
+
+def offer(ipc_path, packet, descriptors):
+    """Sends one packet on a new block_link. Returns that and the reply."""
+    link = block_link(ipc_path)
     socket.send_fds(link, [packet], descriptors)
     answer = link.recv(4096)
     return link, Reply.parse(answer[: REPLY.size], answer[REPLY.size :])

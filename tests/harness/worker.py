@@ -71,7 +71,7 @@ class Worker:
         pipeline = ({} if on_cpu else {"cpu_below": "0B"}) | settings.get("pipeline", {})
         self.config.write_text(to_config(base | settings | {"pipeline": pipeline}))
 
-    def start(self):
+    def spawn(self):
         program = BIN / ("gpu-sumd-standin" if self.device == "standin" else "gpu-sumd")
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
@@ -80,8 +80,20 @@ class Worker:
                 env=os.environ | self.env,
             )
         wait_for(lambda: " ready\n" in self.log or not self.alive, "the worker to start", 60)
+
+    def start(self):
+        self.spawn()
         assert self.alive, self.log
         return self
+
+    def refusal(self):
+        """For a worker that must refuse to start: tries, clears up, and returns the log."""
+        try:
+            self.spawn()
+            assert self.process.poll() == 1, self.log
+            return self.log
+        finally:
+            self.__exit__()
 
     @property
     def log(self):

@@ -1,0 +1,180 @@
+/* unruly_caller unmap|fork|signals IPC_ENDPOINT WORKER_PID
+ *
+ * Does to libgpusum what a test cannot do inside Python. It prints nothing if all is well. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#include "common/util.h"
+#include "tests/programs/check.h"
+
+#define SIZE (16 * MIB)
+
+static gpusum_client *client;
+static pid_t worker;
+
+/* Three arrays of SIZE bytes: ones, twos, and room for their sum. */
+static gpusum_job job_in(char *arrays)
+{
+    memset(arrays, 1, SIZE);
+    memset(arrays + SIZE, 2, SIZE);
+    memset(arrays + 2 * SIZE, 0, SIZE);
+    return (gpusum_job){.type = GPUSUM_U8,
+                        .count = SIZE,
+                        .a = arrays,
+                        .b = arrays + SIZE,
+                        .out = arrays + 2 * SIZE};
+}
+
+static char *map_arrays(void)
+{
+    char *arrays = mmap(NULL, 3 * SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(arrays != MAP_FAILED, "%m");
+    return arrays;
+}
+
+/* Unlike munmap, this keeps the addresses from reuse, so that any later access is a crash. */
+static void forbid(char *arrays)
+{
+    CHECK(mprotect(arrays, 3 * SIZE, PROT_NONE) == 0, "%m");
+}
+
+static void check_sum(const char *arrays)
+{
+    const char *out = arrays + 2 * SIZE;
+    CHECK(out[0] == 3 && memcmp(out, out + 1, SIZE - 1) == 0, "a wrong sum");
+}
+
+static void add_in(char *arrays)
+{
+    gpusum_job job = job_in(arrays);
+    EXPECT(GPUSUM_OK, gpusum_sum, client, &job);
+    check_sum(arrays);
+}
+
+static double cpu_seconds(void)
+{
+    return (double)clock() / CLOCKS_PER_SEC;
+}
+
+/* Takes the arrays away after each way in which a job can end early, with chunks still under way.
+ * The sum that follows gives those chunks time to do harm. */
+static void unmap(void)
+{
+    char *spare = map_arrays(), *arrays = map_arrays();
+    gpusum_job job = job_in(arrays);
+    arrays[0] = (char)255;
+    EXPECT(GPUSUM_RANGE, gpusum_sum, client, &job);
+    forbid(arrays);
+    add_in(spare);
+
+    job = job_in(arrays = map_arrays());
+    kill(worker, SIGSTOP);
+    EXPECT(GPUSUM_TIMEOUT, gpusum_sum, client, &job);
+    forbid(arrays);
+    kill(worker, SIGCONT);
+    add_in(spare);
+
+    job = job_in(arrays = map_arrays());
+    kill(worker, SIGSTOP);
+    EXPECT(GPUSUM_OK, gpusum_submit, client, &job, 1);
+    gpusum_completion completion;
+    size_t count;
+    EXPECT(GPUSUM_OK, gpusum_wait, client, &completion, 1, &count, 100);
+    gpusum_close(client);
+    client = NULL;
+    forbid(arrays);
+    kill(worker, SIGCONT);
+    usleep(200000);
+}
+
+static void be_the_child(gpusum_job *job, void *block)
+{
+    alarm(30);
+    gpusum_completion completion;
+    size_t count;
+    char *json;
+    EXPECT(GPUSUM_INVALID, gpusum_sum, client, job);
+    EXPECT(GPUSUM_INVALID, gpusum_submit, client, job, 1);
+    EXPECT(GPUSUM_INVALID, gpusum_wait, client, &completion, 1, &count, -1);
+    EXPECT(GPUSUM_INVALID, gpusum_info, client, &json);
+    EXPECT(GPUSUM_INVALID, gpusum_free, client, block);
+    EXPECT(GPUSUM_INVALID, gpusum_alloc, client, 1, &block);
+    gpusum_close(client);
+    _exit(0);
+}
+
+/* Forks with a job in flight. The child's calls fail, and the parent is none the worse. */
+static void fork_in_mid_job(void)
+{
+    void *block;
+    EXPECT(GPUSUM_OK, gpusum_alloc, client, 3 * SIZE, &block);
+    char *arrays = map_arrays();
+    for (int round = 0; round < 3; round++) {
+        gpusum_job job = job_in(arrays);
+        EXPECT(GPUSUM_OK, gpusum_submit, client, &job, 1);
+        pid_t child = fork();
+        if (child == 0)
+            be_the_child(&job, block);
+        int status;
+        CHECK(waitpid(child, &status, 0) == child && status == 0, "the child failed");
+
+        gpusum_completion completion;
+        size_t count;
+        EXPECT(GPUSUM_OK, gpusum_wait, client, &completion, 1, &count, -1);
+        CHECK(count == 1 && !completion.error.status, "%s", completion.error.message);
+        check_sum(arrays);
+        add_in(block);
+    }
+}
+
+static volatile sig_atomic_t signals_taken;
+
+static void take_signal(int number)
+{
+    signals_taken = number;
+}
+
+/* A signal every millisecond, with no SA_RESTART, ends no call early and restarts no timeout. */
+static void take_signals(const char *endpoint)
+{
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = take_signal}, NULL);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+    for (int round = 0; round < 5; round++) {
+        gpusum_client *other;
+        void *block;
+        EXPECT(GPUSUM_OK, gpusum_connect, &other, endpoint, NULL);
+        EXPECT(GPUSUM_OK, gpusum_alloc, other, 3 * SIZE, &block);
+        add_in(block);
+        gpusum_close(other);
+    }
+
+    gpusum_job job = job_in(map_arrays());
+    kill(worker, SIGSTOP);
+    double before = cpu_seconds();
+    EXPECT(GPUSUM_TIMEOUT, gpusum_sum, client, &job);
+    CHECK(cpu_seconds() - before < 1, "the library spins");
+    kill(worker, SIGCONT);
+    CHECK(signals_taken, "no signal came");
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(argc == 4, "see the usage in the source");
+    worker = (pid_t)strtol(argv[3], NULL, 10);
+    CHECK(worker > 1, "not a worker's pid");
+    gpusum_options options = {.size = sizeof options, .timeout = 2};
+    EXPECT(GPUSUM_OK, gpusum_connect, &client, argv[2], &options);
+    if (strcmp(argv[1], "unmap") == 0)
+        unmap();
+    else if (strcmp(argv[1], "fork") == 0)
+        fork_in_mid_job();
+    else
+        take_signals(argv[2]);
+    gpusum_close(client);
+    return 0;
+}

@@ -1,0 +1,274 @@
+"""Workers that die, freeze, stop or lose their GPU, and callers that are no help."""
+
+import re
+import signal
+import stat
+import time
+
+import numpy as np
+import pytest
+
+from harness import judge
+from harness.judge import KIB, MIB, assert_same, expected
+from harness.library import Failure, job
+from harness.load import Load
+from harness.programs import run, wait_for
+from harness.wire import Wire, request
+from harness.worker import Worker
+from harness.zmtp import Peer, message
+
+PAIR = judge.operands("f32", 4 * MIB + 1)
+SUM = expected(PAIR)
+ENDINGS = pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP], ids=lambda s: s.name)
+
+
+@pytest.fixture
+def slow_worker(start_worker):
+    """Takes seconds over PAIR, so that a test can catch it in mid-call. A restart is quick."""
+    worker = start_worker(
+        "standin", env={"STANDIN_SLOW_GPU_US": "8000"}, pipeline={"slot_size": "128KiB"}
+    )
+    worker.env = {}
+    return worker
+
+
+def interrupt(worker, ending):
+    """Ends or freezes the worker once some chunks are done."""
+    worker.await_work(6 * MIB)
+    worker.signal(ending)
+    if ending == signal.SIGKILL:
+        worker.kill()
+
+
+@ENDINGS
+def test_a_call_fails_within_the_timeout_when_its_worker_is_gone(slow_worker, connect, ending):
+    client, out = connect(slow_worker.tcp, timeout=2, chunk_size=128 * KIB), np.zeros_like(SUM)
+    call = client.start_add(*PAIR, out)
+    interrupt(slow_worker, ending)
+    with pytest.raises(Failure, match=rf"^timeout: .*{slow_worker.tcp}"):
+        call.result(20)
+    assert ((out == 0) | (out == SUM)).all()
+    client.close()
+
+
+@ENDINGS
+def test_close_abandons_jobs_whose_worker_is_gone(slow_worker, connect, ending):
+    client = connect(slow_worker.ipc, timeout=2)
+    client.submit([job(PAIR), job(list(map(client.share, PAIR)))])
+    interrupt(slow_worker, ending)
+    client.close()
+
+
+def test_the_timeout_bounds_time_without_progress_not_the_call(slow_worker, connect):
+    assert_same(connect(slow_worker.tcp, timeout=1.5, chunk_size=128 * KIB).add(*PAIR), SUM)
+
+
+@pytest.mark.parametrize("transport", ["tcp", "ipc"])
+def test_a_call_in_place_survives_a_restart(slow_worker, connect, transport):
+    a = PAIR[0].copy()
+    call = connect(getattr(slow_worker, transport), chunk_size=256 * KIB).start_add(a, PAIR[1], a)
+    interrupt(slow_worker, signal.SIGKILL)
+    assert not call.done()
+    slow_worker.start()
+    assert_same(call.result(), SUM)
+
+
+def test_a_call_in_place_survives_a_pause(start_worker, connect):
+    worker = start_worker("standin")
+    client = connect(worker.ipc)
+    ordinary, shared = PAIR[0].copy(), client.share(PAIR[0])
+    worker.signal(signal.SIGSTOP)
+    client.submit([job([a, PAIR[1]], a, tag=tag) for tag, a in enumerate([ordinary, shared])])
+    assert client.wait(timeout_ms=500) == []
+    worker.signal(signal.SIGCONT)
+    assert client.collect() == {0: None, 1: None}
+    assert_same(ordinary, SUM)
+    assert_same(shared, SUM)
+
+
+def test_a_worker_that_was_paused_does_not_blame_its_gpu(start_worker, connect):
+    worker = start_worker("standin", env={"STANDIN_SLOW_GPU_US": "5000"}, limits={"device": "1s"})
+    call = connect(worker.tcp).start_add(*PAIR)
+    worker.await_work()
+    worker.signal(signal.SIGSTOP)
+    time.sleep(1.2)
+    worker.signal(signal.SIGCONT)
+    assert_same(call.result(), SUM)
+    assert worker.info()["state"] == "ready"
+
+
+def test_a_sum_in_shared_memory_survives_a_restart(slow_worker, connect):
+    client = connect(slow_worker.ipc)
+    a, b, out = map(client.share, [*PAIR, np.zeros_like(SUM)])
+    call = client.start_add(a, b, out)
+    interrupt(slow_worker, signal.SIGKILL)
+    assert not call.done()
+    slow_worker.start()
+    assert_same(call.result(), SUM)
+    assert slow_worker.info()["shared_memory"]["used"] >= 3 * SUM.nbytes
+
+    slow_worker.kill()
+    slow_worker.start()
+    wait_for(client.info, "the client to find the new worker")
+    assert_same(client.add(a, b, a), SUM)
+
+
+def test_in_place_in_shared_memory_fails_rather_than_add_twice(slow_worker, connect):
+    client = connect(slow_worker.ipc)
+    a, b = map(client.share, PAIR)
+    call = client.start_add(a, b, a)
+    interrupt(slow_worker, signal.SIGKILL)
+    slow_worker.start()
+    with pytest.raises(Failure, match=r"^lost"):
+        call.result()
+    assert ((a == PAIR[0]) | (a == SUM)).all()
+    client.free(a)
+    assert_same(client.add(client.share(PAIR[0]), b, b), SUM)
+
+
+def test_a_block_that_a_frozen_worker_may_write_is_never_used_again(slow_worker, connect):
+    client = connect(slow_worker.ipc, timeout=2)
+    a, b, out = map(client.share, [*PAIR, np.zeros_like(SUM)])
+    call = client.start_add(a, b, out)
+    slow_worker.await_work()
+    slow_worker.signal(signal.SIGSTOP)
+    with pytest.raises(Failure, match=r"^timeout"):
+        call.result(20)
+    for arrays in (a, b, out), (out, b, a):
+        with pytest.raises(Failure, match=r"^invalid"):
+            client.add(*arrays)
+    client.free(out)
+
+    slow_worker.signal(signal.SIGCONT)
+    fresh = client.alloc(SUM.nbytes)
+    wait_for(lambda: slow_worker.info()["memory"]["used"] == 0, "the old requests to end")
+    assert not fresh.any()
+    assert_same(client.add(a[:999], b[:999]), SUM[:999])
+
+
+@pytest.mark.parametrize("habit", ["unmap", "fork", "signals"])
+def test_an_unruly_caller(start_worker, habit):
+    worker = start_worker("standin")
+    result = run("unruly_caller", habit, worker.ipc, worker.pid)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+def test_a_late_stream_and_short_requests_after_long_ones(start_worker, connect, keep):
+    worker = start_worker(
+        "standin",
+        env={"STANDIN_SLOW_STREAM_US": "3000", "STANDIN_DELAY_US": "1000"},
+        pipeline={"streams": 3, "slot_size": "64KiB"},
+    )
+    wire, pairs = keep(Wire(worker.tcp)), {}
+    with Load(connect(worker.ipc), 50_001):
+        for id, count in enumerate([200_003, 1, 65_537, 0, 15, 65_535, 17] * 10):
+            pairs[id] = judge.operands("u8", count, 2 + id % 3, seed=id)
+            wire.send(request(pairs[id], id=id))
+        while pairs:
+            reply = wire.receive()
+            assert_same(reply.array(np.uint8), expected(pairs.pop(reply.id)))
+
+
+def test_an_overflow_does_not_carry_over_to_the_next_request(worker, keep):
+    wire, full = keep(Wire(worker.tcp)), np.full(70_001, 255, np.uint8)
+    for _ in range(8):
+        refused = wire.ask(request([full, full]))
+        assert refused.status == "range" and refused.message.isprintable()
+        assert wire.ask(request([full[:3], full[:3] * 0])).body == b"\xff" * 3
+
+
+GPU_FAULTS = pytest.mark.parametrize(
+    ("fault", "cause"), [("STANDIN_FAIL_AFTER", "700|IllegalAddress"), ("STANDIN_HANG_AFTER", "")]
+)
+
+
+@GPU_FAULTS
+def test_a_failed_gpu_fails_its_requests_and_the_worker(start_worker, keep, fault, cause):
+    worker = start_worker(
+        "standin", env={fault: "6", "STANDIN_SLOW_GPU_US": "10000"}, limits={"device": "2s"}
+    )
+    wire, pair = keep(Wire(worker.tcp)), judge.operands("f32", 1001)
+    for id in range(20):
+        wire.send(request(pair, id=id))
+    replies = [wire.receive() for _ in range(20)]
+    assert sorted(reply.id for reply in replies) == list(range(20))
+    failed = [reply for reply in replies if reply.status != "ok"]
+    assert len(failed) >= 14 and any(reply.status == "device" for reply in failed)
+    for reply in replies:
+        if reply.status not in ("device", "draining"):
+            assert_same(reply.array(np.float32), expected(pair))
+    assert worker.process.wait(30) == 1
+    assert re.search(f"error: .*cuda:0.*({cause})", worker.log)
+
+
+@GPU_FAULTS
+def test_the_library_finishes_on_the_worker_that_follows(start_worker, connect, fault, cause):
+    worker, a = start_worker("standin", env={fault: "6"}, limits={"device": "1s"}), PAIR[0].copy()
+    call = connect(worker.tcp).start_add(a, PAIR[1], a)
+    assert worker.process.wait(30) == 1 and re.search(cause, worker.log)
+    worker.env = {}
+    worker.configure()
+    worker.start()
+    assert_same(call.result(), SUM)
+
+
+def test_sigterm_answers_what_was_admitted_and_turns_the_rest_away(start_worker, keep):
+    worker = start_worker("standin", env={"STANDIN_SLOW_GPU_US": "20000"}, limits={"drain": "60s"})
+    wire, late = keep(Wire(worker.tcp)), keep(Wire(worker.tcp))
+    pair = judge.operands("f32", 100_001)
+    for id in range(20):
+        wire.send(request(pair, id=id))
+    wire.send(request(pair, id=99, operands=0))
+    replies = []
+    while (reply := wire.receive()).id != 99:  # those before it have then been admitted
+        replies.append(reply)
+    worker.signal(signal.SIGTERM)
+    wait_for(lambda: late.ping().status == "draining", "the worker to drain")
+    assert late.ask(request(pair)).status == "draining"
+    replies += [wire.receive() for _ in range(20 - len(replies))]
+    assert sorted(reply.id for reply in replies) == list(range(20))
+    for reply in replies:
+        assert_same(reply.array(np.float32), expected(pair))
+    assert worker.process.wait(30) == 0
+    assert not worker.ipc_path.exists()
+
+
+def test_no_client_can_hold_up_the_exit(start_worker, keep):
+    worker = start_worker(limits={"drain": "500ms"})
+    keep(Peer(worker.ipc)).send(message(request(PAIR)))
+    worker.await_work()
+    chatty = keep(Wire(worker.tcp))
+    worker.signal(signal.SIGTERM)
+    wait_for(lambda: chatty.send([b"hello"]) or not worker.alive, "the exit", 15)
+    assert worker.process.returncode == 0
+
+
+def test_a_graceful_restart_under_load_fails_no_call(start_worker, connect):
+    worker = start_worker("standin")
+    with Load(connect(worker.tcp)), Load(connect(worker.ipc)):
+        worker.stop()
+        worker.start()
+
+
+@pytest.mark.parametrize("transport", ["tcp", "ipc"])
+def test_a_second_worker_on_an_endpoint_refuses_to_start(start_worker, connect, transport):
+    first = start_worker()
+    endpoint = getattr(first, transport)
+    for _ in range(2):  # the first refusal must not have undone the guard
+        assert endpoint.split("://")[1] in Worker(listen=[endpoint]).refusal()
+    assert connect(endpoint).alloc(MIB).size == MIB
+
+
+@pytest.mark.parametrize("suffix", ["", ".shm"])
+def test_a_regular_file_at_an_ipc_path_is_left_alone(tmp_path, suffix):
+    precious = tmp_path / f"w{suffix}"
+    precious.write_text("precious")
+    assert str(precious) in Worker(listen=[f"ipc://{tmp_path}/w"]).refusal()
+    assert precious.read_text() == "precious"
+
+
+def test_a_dead_workers_socket_does_not_block_a_restart(start_worker, connect):
+    worker = start_worker()
+    worker.kill()
+    assert stat.S_ISSOCK(worker.ipc_path.stat().st_mode)
+    assert connect(worker.start().ipc).alloc(MIB).size == MIB
