@@ -145,7 +145,7 @@ BAD_HEADERS = {
     "__metadata__": {"__metadata__": {"step": 1}},
     "duplicate": '{"a": 1, "a": 2}',
     "header is damaged": '{"a": ',
-    "JSON values, which is the limit": '{"a": [' + "{}," * 800_000 + "{}]}",
+    "keys and values, which is the limit": '{"a": [' + "{}," * 1_000_000 + "{}]}",
     "the limit is 32 MiB": "{}" + " " * 32 * MIB,
 }
 
@@ -159,6 +159,6 @@ def test_a_bad_header_is_named_with_the_cause(add, cause):
 
 @measures_memory
 def test_the_largest_header_fits_in_memory(add):
-    header = {f"{i:0>150}": entry(i, i + 1, shape=[1, 1]) for i in range(145_000)}
+    header = {f"{i:0>150}": entry(i, i + 1, shape=[1, 1]) for i in range(140_000)}
     (add.folder / "a").write_bytes(safetensors_bytes(header, bytes(len(header))))
     assert add.peak_memory("a", "a", *OUT) < 512 * MIB

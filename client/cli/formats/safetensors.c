@@ -12,9 +12,9 @@
 #define METADATA "__metadata__"
 enum { LENGTH_SIZE = sizeof(uint64_t), ALIGNMENT = 8 };
 
-/* jansson needs over 100 bytes for a value, however short its text, so a bound on the header's size
- * is none on memory. A matrix takes 10 values. */
-enum { MAX_VALUES = 1500000 };
+/* jansson needs over 100 bytes for a key or a value, however short its text, so a bound on the
+ * header's size is none on memory. A matrix takes 14 of them. */
+enum { MAX_VALUES = 2000000 };
 
 static const struct {
     const char *name;
@@ -38,7 +38,7 @@ static bool recognises(const struct file_facts *file)
     return file->lead[LENGTH_SIZE] == '{' && header_size(file) <= UINT32_MAX;
 }
 
-/* At least the number of values in the JSON `text`. */
+/* At least the number of keys and values in the JSON `text`. */
 static size_t count_values(const char *text, size_t size)
 {
     size_t values = 1;
@@ -49,7 +49,7 @@ static size_t count_values(const char *text, size_t size)
         else if (quoted)
             i += text[i] == '\\';
         else
-            values += text[i] == ',' || text[i] == '[' || text[i] == '{';
+            values += text[i] == ',' || text[i] == ':' || text[i] == '[' || text[i] == '{';
     }
     return values;
 }
@@ -175,8 +175,8 @@ static gpusum_status parse(struct contents *contents, const struct file_facts *f
 {
     const char *text = header + LENGTH_SIZE;
     if (count_values(text, size - LENGTH_SIZE) > MAX_VALUES)
-        return FAIL(err, GPUSUM_LIMIT, "the header has over %d JSON values, which is the limit",
-                    MAX_VALUES);
+        return FAIL(err, GPUSUM_LIMIT,
+                    "the header has over %d JSON keys and values, which is the limit", MAX_VALUES);
     json_error_t fault;
     json_t *root =
         json_loadb(text, size - LENGTH_SIZE, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
