@@ -6,7 +6,10 @@
 #include "kernels/cpu_isa.h"
 #include "kernels/simd.h"
 
-enum { BLOCK = 1024, AHEAD = 2, LOC = 3 };
+enum {
+    BLOCK = 128, /* elements: few enough that loads and arithmetic overlap */
+    AHEAD = 16,  /* how many turns early an operand's part of a block is prefetched */
+};
 
 struct block {
     alignas(CACHE_LINE) union {
@@ -51,6 +54,14 @@ INLINE void element_store(gpusum_type type, void *array, size_t index, uint64_t 
     }
 }
 
+/* For a memset of known size gcc emits a string instruction, which waits for streaming stores. */
+INLINE void clear(void *memory, size_t bytes)
+{
+#pragma GCC unroll 64
+    for (size_t at = 0; at < bytes; at += sizeof(word))
+        memcpy((char *)memory + at, &(word){0}, sizeof(word));
+}
+
 /* Where a block lies. */
 struct span {
     const struct sum_spec *spec;
@@ -58,43 +69,61 @@ struct span {
     size_t offset, count; /* in bytes, and in elements */
 };
 
-/* Returns operand k's part of the block, and prefetches the part that comes after it. The hardware
+/* Returns operand k's part of the block, and prefetches that of a later turn. The hardware
  * would not: it follows only a few arrays at once, and cannot foresee a jump between them. */
-static const char *take_terms(const struct span *span, unsigned k)
+INLINE const void *take_terms(const struct span *span, unsigned k, size_t size)
 {
-    size_t bytes = span->count * type_size(span->spec->type);
+    size_t bytes = span->count * size;
     unsigned next = k + AHEAD, operands = span->spec->operands;
     uintptr_t ahead =
         (uintptr_t)span->operands[next % operands] + span->offset + next / operands * bytes;
     for (size_t at = 0; at < bytes; at += CACHE_LINE)
-        __builtin_prefetch((const void *)(ahead + at), 0, LOC);
+        __builtin_prefetch((const void *)(ahead + at));
     return (const char *)span->operands[k] + span->offset;
 }
 
-INLINE void add_reals_of(gpusum_type type, double *restrict sums, double weight,
-                         const void *restrict terms, size_t count)
+INLINE void add_terms(gpusum_type type, double *restrict sums, double weight,
+                      const void *restrict terms, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         sums[i] = real_add(type, sums[i], weight, element_load(type, terms, i));
 }
 
-static void add_reals(gpusum_type type, struct block *block, double weight, const void *terms,
-                      size_t count)
+/* Small integers with no weights are as exact in 32 bits as in f64, and much quicker. The compiler
+ * drops their round trip through f64. */
+INLINE void add_small_operands(gpusum_type type, const struct span *span, struct block *block)
 {
-    if (type == GPUSUM_F16) {
-        f16s_to_f32s(block->floats, terms, count);
-        type = GPUSUM_F32;
-        terms = block->floats;
+    size_t count = span->count;
+    int32_t sums[BLOCK];
+    clear(sums, sizeof sums);
+    for (unsigned k = 0; k < span->spec->operands; k++) {
+        const void *terms = take_terms(span, k, element_size(type));
+        for (size_t i = 0; i < count; i++)
+            sums[i] += (int32_t)real_from_element(type, element_load(type, terms, i));
     }
-    switch (type) {
-#define X(NAME, ...)                                                                               \
-    case GPUSUM_##NAME:                                                                            \
-        add_reals_of(GPUSUM_##NAME, block->real, weight, terms, count);                            \
-        break;
-        GPUSUM_TYPES(X)
-#undef X
-    default:
-        __builtin_unreachable();
+    for (size_t i = 0; i < count; i++)
+        block->real[i] = sums[i];
+}
+
+INLINE void add_operands(gpusum_type type, const struct span *span, struct block *block)
+{
+    const struct sum_spec *spec = span->spec;
+    if (!element_is(type, TYPE_FLOAT) && element_size(type) <= 2 && !spec->weights) {
+        add_small_operands(type, span, block);
+        return;
+    }
+    size_t count = span->count;
+    for (size_t i = 0; i < count; i++)
+        block->real[i] = REAL_START;
+    for (unsigned k = 0; k < spec->operands; k++) {
+        double weight = spec->weights ? spec->weights[k] : 1;
+        const void *terms = take_terms(span, k, element_size(type));
+        if (type == GPUSUM_F16) {
+            f16s_to_f32s(block->floats, terms, count);
+            add_terms(GPUSUM_F32, block->real, weight, block->floats, count);
+        } else {
+            add_terms(type, block->real, weight, terms, count);
+        }
     }
 }
 
@@ -141,11 +170,16 @@ static size_t sum_real(const struct span *span, struct block *block)
 {
     const struct sum_spec *spec = span->spec;
     size_t count = span->count;
-    for (size_t i = 0; i < count; i++)
-        block->real[i] = REAL_START;
-    for (unsigned k = 0; k < spec->operands; k++)
-        add_reals(spec->type, block, spec->weights ? spec->weights[k] : 1, take_terms(span, k),
-                  count);
+    switch (spec->type) {
+#define X(NAME, ...)                                                                               \
+    case GPUSUM_##NAME:                                                                            \
+        add_operands(GPUSUM_##NAME, span, block);                                                  \
+        break;
+        GPUSUM_TYPES(X)
+#undef X
+    default:
+        __builtin_unreachable();
+    }
     if (spec->mean) {
         double divisor = sum_divisor(spec);
         for (size_t i = 0; i < count; i++)
@@ -158,10 +192,10 @@ static size_t sum_wide(const struct span *span, struct block *block)
 {
     const struct sum_spec spec = *span->spec;
     size_t count = span->count;
-    memset(block->low, 0, count * sizeof *block->low);
-    memset(block->high, 0, count * sizeof *block->high);
+    clear(block->low, sizeof block->low);
+    clear(block->high, sizeof block->high);
     for (unsigned k = 0; k < spec.operands; k++) {
-        const loose_u64 *terms = (const void *)take_terms(span, k);
+        const loose_u64 *terms = take_terms(span, k, sizeof *terms);
         for (size_t i = 0; i < count; i++)
             wide_add(spec.type, &block->low[i], &block->high[i], terms[i]);
     }

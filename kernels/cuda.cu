@@ -88,6 +88,20 @@ INLINE void report(const job &job, uint64_t index)
 
 /* Pairs. */
 
+#if __CUDA_ARCH__ >= 800
+using bf16s = __nv_bfloat162;
+#else
+/* Older GPUs cannot add bf16. */
+struct bf16s {
+    uint16_t bits;
+
+    __device__ bf16s operator+(bf16s other) const
+    {
+        return {(uint16_t)bf16_from_f32(bf16_to_f32(bits) + bf16_to_f32(other.bits))};
+    }
+};
+#endif
+
 template <typename Lane> INLINE word add_floats(word a, word b)
 {
     Lane x[sizeof(word) / sizeof(Lane)], y[sizeof(word) / sizeof(Lane)];
@@ -105,7 +119,7 @@ INLINE word add_word(gpusum_type type, gpusum_overflow overflow, word a, word b,
     case GPUSUM_F16:
         return add_floats<__half2>(a, b);
     case GPUSUM_BF16:
-        return add_floats<__nv_bfloat162>(a, b);
+        return add_floats<bf16s>(a, b);
     case GPUSUM_F32:
         return add_floats<float>(a, b);
     case GPUSUM_F64:

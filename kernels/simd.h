@@ -106,7 +106,10 @@ INLINE void f16s_to_f32s(float *restrict to, const void *restrict from, size_t c
 {
     const loose_u16 *halves = from;
     size_t i = 0;
-#ifdef __AVX2__
+#if defined __AVX512F__
+    for (; i + 16 <= count; i += 16)
+        _mm512_storeu_ps(to + i, _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(halves + i))));
+#elif defined __AVX2__
     for (; i + 8 <= count; i += 8)
         _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(halves + i))));
 #endif
