@@ -9,7 +9,7 @@ from functools import partial
 from programs import BIN, bench, bench_rows, free_port, repeating, run, start_worker
 from report import KIB, MIB, Figure, Plan, Results, Table, Targets, size_text
 
-ROUNDS = 7
+ROUNDS = 8
 SCRAPE_INTERVAL = 0.1  # seconds; far more often than Prometheus would
 
 
@@ -67,8 +67,10 @@ def metrics(plan: Plan) -> Results:
     with start_worker() as off, start_worker(metrics={"listen": f"127.0.0.1:{port}"}) as on:
         for work, measure in works.items():
             plain, watched = [], []
-            for _ in range(ROUNDS):
-                plain.append(measure(off.tcp).rate.value)
+            for worker in [off, on, on, off] * (ROUNDS // 2):  # neither always goes first
+                if worker is off:
+                    plain.append(measure(off.tcp).rate.value)
+                    continue
                 with repeating(partial(scrape, port), SCRAPE_INTERVAL):
                     watched.append(measure(on.tcp).rate.value)
             targets.at_least(

@@ -84,17 +84,16 @@ def plot_traces(paths: list[Path], window: float) -> Figure:
 
 
 def plot_tune(path: Path) -> Figure:
-    """A line for each slot size, at the best block size that was tried with it."""
+    """A line for each slot size, leaving out the later rows that vary only the block size."""
     text = path.read_text()
     limit = re.search(r"link limit: ([\d.]+) GB/s", text)
     rates: dict[str, dict[int, float]] = {}
     for streams, slot, rate in re.findall(r"(?m)^ *(\d+) +(\d+\w+) +\d+ +([\d.]+) +\d+%", text):
-        line = rates.setdefault(slot, {})
-        line[int(streams)] = max(float(rate), line.get(int(streams), 0))
+        rates.setdefault(slot, {}).setdefault(int(streams), float(rate))
     if not limit or not rates:
         raise SystemExit(f"{path} is not the table that gpu-sumd --tune prints")
 
-    figure = Figure((7, 4), layout="constrained")
+    figure = Figure((8, 4), layout="constrained")
     axes = figure.subplots()
     for slot, line in rates.items():
         counts = sorted(line)
@@ -102,7 +101,7 @@ def plot_tune(path: Path) -> Figure:
     axes.axhline(float(limit[1]), color="black", linestyle="--", label="link limit")
     axes.set(xlabel="streams", ylabel="GB/s", ylim=(0, None))
     axes.set_xticks(sorted({count for line in rates.values() for count in line}))
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside right upper", frameon=False)
     return figure
 
 

@@ -25,7 +25,7 @@ import recordings
 import shared_memory
 import sweep
 from programs import BIN, BUILD, HERE, need_gpu, run, start_worker
-from report import GIB, CannotRun, Failure, Plan, Results, Table
+from report import GIB, MIB, CannotRun, Failure, Plan, Results, Table
 
 
 def hardware(plan: Plan) -> Results:
@@ -55,7 +55,7 @@ def kernels(plan: Plan) -> Results:
 
 def files(plan: Plan) -> Results:
     """The command on files, beside NumPy and PyTorch scripts."""
-    yield run(sys.executable, HERE / "files.py").stdout
+    yield run(sys.executable, HERE / "files.py", f"--size={plan.shared // MIB}").stdout
 
 
 SECTIONS: dict[str, Callable[[Plan], Results]] = {

@@ -77,7 +77,7 @@ def speed(plan: Plan) -> Results:
     limit, h2d = link_rates(plan.large)
     busy = Figure(gpu.worker_cores + gpu.client_cores, "cores")
     going_in = Figure(many.row.rate.value * OPERANDS / (OPERANDS + 1), "GB/s")
-    targets = Targets(f"Targets in shared memory, a {size_text(plan.shared)} float32 pair")
+    targets = Targets(f"Targets in shared memory, float32 pairs of {size_text(plan.shared)}")
     targets.at_least("GPU alone", gpu.row.rate, "the link limit", limit, 0.95)
     targets.at_least("GPU alone", gpu.row.rate, "one stream", one_stream.row.rate, 1.35)
     targets.at_most("GPU alone, worker and client", busy, "the goal", Figure(2, "cores"))

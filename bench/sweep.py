@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from programs import Row, Worker, bench_rows, start_worker
-from report import Cell, Figure, Plan, Results, Table, size_text
+from report import MIB, Cell, Figure, Plan, Results, Table, size_text
 
 TRANSPORTS = "TCP", "ipc", "Shared"
 LEVEL = 0.9  # of float32's rate, or of the aligned rate
 CLIFF = 0.75  # of the rate at the next smaller size
+
+# A small sum is shown as a time. Most of that is waking threads, which varies twofold between runs.
+SMALL = MIB
+LEVEL_WHEN_SMALL = 0.45
 
 # Every doubling where the defaults have their thresholds, and fewer beyond.
 POWERS = [4, 8, *range(10, 25), 26, 28, 30]
@@ -23,7 +27,12 @@ def measure(
 
 def flagged(row: Row, reference: Row, least: float, name: str) -> Figure:
     share = row.rate.value / reference.rate.value
-    return replace(row.rate, flag=f"{share:.0%} of {name}") if share < least else row.rate
+    flag = f"{share:.0%} of {name}" if share < least else ""
+    return replace(row.p50 if row.size < SMALL else row.rate, flag=flag)
+
+
+def unaligned_level(size: int) -> float:
+    return LEVEL_WHEN_SMALL if size < SMALL else LEVEL
 
 
 def with_summary(table: Table) -> Results:
@@ -57,12 +66,14 @@ def sizes(plan: Plan) -> Results:
         for transport in TRANSPORTS:
             rows = measure(worker, transport, every, seconds)
             columns[transport] = [
-                flagged(row, before, CLIFF, "the last")
+                flagged(row, before, CLIFF, "the rate above")
                 for row, before in zip(rows, rows[:1] + rows[:-1], strict=True)
             ]
             unaligned = measure(worker, transport, smaller, seconds, offset=1)
             columns[f"{transport}, unaligned"] = [
-                flagged(unaligned[i], row, LEVEL, "aligned") if i < len(unaligned) else ""
+                flagged(unaligned[i], row, unaligned_level(row.size), "aligned")
+                if i < len(unaligned)
+                else ""
                 for i, row in enumerate(rows)
             ]
     lines = zip(*columns.values(), strict=True)
