@@ -1,0 +1,19 @@
+# From the root of the checkout:  docker build -f deploy/Dockerfile -t gpu-sum:0.1.0 .
+# The image needs no CUDA libraries, only the driver that the container runtime brings in.
+# RUN_IMAGE must have a C library at least as new as BUILD_IMAGE's.
+ARG BUILD_IMAGE=docker.io/nvidia/cuda:13.0.0-devel-ubuntu24.04
+ARG RUN_IMAGE=docker.io/library/ubuntu:24.04
+
+FROM ${BUILD_IMAGE} AS build
+WORKDIR /src
+COPY . .
+RUN scripts/package && mkdir /out && tar -xf build/packages/*.tar.gz -C /out --strip-components=1
+
+FROM ${RUN_IMAGE}
+COPY --from=build /out /opt/gpu-sum
+ENV PATH=/opt/gpu-sum/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 10001:10001
+EXPOSE 5757 9757
+# Mount the config and its keys in /etc/gpu-sum; deploy/kubernetes/gpu-sum.conf is such a config.
+ENTRYPOINT ["gpu-sumd"]
+CMD ["--config", "/etc/gpu-sum/gpu-sum.conf"]

@@ -1,0 +1,117 @@
+# shellcheck shell=bash
+# What the scripts here and in .ci/ share. Sourcing it moves to the root of the checkout.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+step() {
+    printf '\n== %s\n' "$*" >&2
+}
+
+die() {
+    printf '%s: %s\n' "$0" "$*" >&2
+    exit 1
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        die "there is no sudo here; run this as root, and then try again: $*"
+    fi
+}
+
+apt_get() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=300 "$@"
+}
+
+# need PACKAGE...: installs those that are missing.
+need() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian or Ubuntu; trusting that it has what they call: $*" >&2
+        return
+    fi
+    local package missing=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    step "Installing ${missing[*]}"
+    # One broken source of packages need not be the one that has these.
+    apt_get update || true
+    apt_get install --no-install-recommends "${missing[@]}"
+}
+
+need_to_build() {
+    need build-essential cmake pkg-config libconfig-dev libjansson-dev libmicrohttpd-dev \
+        libsystemd-dev libzmq3-dev "$@"
+}
+
+# need_python REQUIREMENTS: installs them into .venv.
+need_python() {
+    need ca-certificates python3-venv
+    [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+    .venv/bin/pip install --quiet --requirement "$1"
+}
+
+# The tests would skip what needs haproxy or promtool. Installing either may start it as a service,
+# so that is left to CI and to those who want it.
+need_to_test() {
+    need_to_build libcmocka-dev
+    need_python tests/requirements.txt
+}
+
+# configure FOLDER [CMAKE_OPTION...]
+configure() {
+    step "Building in $1"
+    cmake -S . -B "$@"
+}
+
+# configure_fuzzers FOLDER
+configure_fuzzers() {
+    configure "$1" -DCMAKE_C_COMPILER=clang-14 -DCMAKE_BUILD_TYPE=RelWithDebInfo -DGPUSUM_FUZZ=ON \
+        -DGPUSUM_SANITIZE=address,undefined,fuzzer-no-link -DGPUSUM_TESTS=ON -DGPUSUM_CUDA=OFF
+}
+
+# compile FOLDER [--target TARGET]
+compile() {
+    cmake --build "$@" --parallel "$(nproc)"
+}
+
+# run_tests FOLDER [PYTEST_OPTION...]
+run_tests() {
+    step "Testing $1"
+    ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)"
+    GPUSUM_BUILD=$1 .venv/bin/pytest "${@:2}"
+}
+
+# Makes the folder $scratch. On exit it goes, and so does a worker from start_worker.
+make_scratch() {
+    scratch=$(mktemp -d /tmp/gpusum-XXXXXX) # short enough for a socket's path
+    trap 'stop_worker || true; rm -rf "$scratch"' EXIT
+}
+
+# start_worker PROGRAM: starts it on a socket in $scratch, which becomes GPUSUM_ENDPOINT.
+start_worker() {
+    export GPUSUM_ENDPOINT=ipc://$scratch/worker.sock
+    : >"$scratch/worker.log"
+    "$1" --listen "$GPUSUM_ENDPOINT" 2>"$scratch/worker.log" &
+    worker=$!
+    local deadline=$((SECONDS + 120))
+    until grep -q ' ready$' "$scratch/worker.log"; do
+        if ! kill -0 "$worker" 2>/dev/null || ((SECONDS > deadline)); then
+            die "the worker did not start: $(cat "$scratch/worker.log")"
+        fi
+        sleep 0.05
+    done
+    cat "$scratch/worker.log" >&2
+}
+
+stop_worker() {
+    local running=${worker:-}
+    worker=
+    [[ -z $running ]] || { kill "$running" 2>/dev/null && wait "$running"; }
+}
