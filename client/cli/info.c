@@ -82,17 +82,19 @@ static void print_heading(const char *name)
     print_name(name, 16);
 }
 
-static bool counts_bytes(const char *key)
+/* JSON has bare bytes and seconds; people read them as a config file has them. */
+static void print_setting(const char *group, const char *key, const json_t *value)
 {
-    return strstr(key, "memory") || strstr(key, "_size") || strcmp(key, "cpu_below") == 0;
-}
-
-static void print_setting(const char *key, const json_t *value)
-{
-    if (counts_bytes(key) && json_is_integer(value))
+    bool limit = strcmp(group, "limits") == 0;
+    bool size = limit ? strstr(key, "memory") != NULL
+                      : strcmp(key, "slot_size") == 0 || strcmp(key, "cpu_below") == 0;
+    if (size && json_is_integer(value)) {
         fputs(size_format((size_t)json_integer_value(value)).text, stdout);
-    else
-        print_value(value);
+        return;
+    }
+    print_value(value);
+    if (limit && json_is_real(value))
+        putchar('s');
 }
 
 static void print_mebibytes(const json_t *bytes)
@@ -105,7 +107,7 @@ static void print_group(const char *name, json_t *group)
 {
     print_heading(name);
     if (!json_is_object(group)) {
-        print_setting(name, group);
+        print_value(group);
         return;
     }
     const char *key, *separator = "";
@@ -114,7 +116,7 @@ static void print_group(const char *name, json_t *group)
     {
         fputs(separator, stdout);
         print_name(key, 0);
-        print_setting(key, value);
+        print_setting(name, key, value);
         separator = ", ";
     }
 }
@@ -139,7 +141,7 @@ static void print_device(const json_t *device)
 static void print_use(const json_t *info, const char *key)
 {
     const json_t *use = json_object_get(info, key);
-    void (*print)(const json_t *) = counts_bytes(key) ? print_mebibytes : print_value;
+    void (*print)(const json_t *) = strstr(key, "memory") ? print_mebibytes : print_value;
     print_heading(key);
     print(json_object_get(use, "used"));
     fputs(" of ", stdout);
