@@ -84,36 +84,41 @@ static size_t add_words(const struct sum_spec *spec, struct span span)
     }
 }
 
-/* The same for less than a cache line, padded with zeros. */
-static size_t add_edge(const struct sum_spec *spec, struct span span)
+/* The same for the bytes `from` to `to` of a span: whole cache lines, or less than one. */
+static size_t add_part(const struct sum_spec *spec, struct span all, size_t from, size_t to)
 {
+    struct span part = {all.a + from, all.b + from, all.out + from, to - from, all.stream};
+    if (part.bytes == 0)
+        return to;
+    if (part.bytes >= CACHE_LINE)
+        return from + add_words(spec, part);
+
     char a[CACHE_LINE] = {0}, b[CACHE_LINE] = {0};
-    memcpy(a, span.a, span.bytes);
-    memcpy(b, span.b, span.bytes);
+    memcpy(a, part.a, part.bytes);
+    memcpy(b, part.b, part.bytes);
     size_t good = add_words(spec, (struct span){a, b, a, CACHE_LINE, false});
-    memcpy(span.out, a, span.bytes);
-    return MIN(good, span.bytes);
+    memcpy(part.out, a, part.bytes);
+    return MIN(from + good, to);
 }
 
 uint64_t CPU_KERNEL(cpu_pair, CPU_ISA)(const struct sum_spec *spec, const void *const *operands,
                                        void *out, size_t count, enum cpu_store store)
 {
-    const char *a = operands[0], *b = operands[1];
-    size_t size = type_size(spec->type), bytes = count * size;
+    size_t size = type_size(spec->type);
+    struct span all = {operands[0], operands[1], out, count * size, false};
 
-    /* Whole lines of the result, with an edge on either side. In place they are cached already. */
+    /* Streaming needs lines that start with an element, and gains nothing in place. */
     bool aligns = line_gap(out) % size == 0;
-    bool stream = store == CPU_STORE_STREAMING && aligns && out != a && out != b;
-    size_t head = aligns ? MIN(line_gap(out), bytes) : 0;
-    size_t ends[] = {head, bytes - (bytes - head) % CACHE_LINE, bytes};
+    all.stream = store == CPU_STORE_STREAMING && aligns && out != all.a && out != all.b;
+    size_t head = aligns ? MIN(line_gap(out), all.bytes) : 0;
+    size_t tail = all.bytes - (all.bytes - head) % CACHE_LINE;
 
-    size_t at = 0;
-    for (size_t i = 0; i < COUNT_OF(ends) && (i == 0 || at == ends[i - 1]); i++) {
-        struct span span = {a + at, b + at, (char *)out + at, ends[i] - at, stream};
-        if (span.bytes)
-            at += span.bytes < CACHE_LINE ? add_edge(spec, span) : add_words(spec, span);
-    }
-    if (stream)
+    size_t good = add_part(spec, all, 0, head);
+    if (good == head)
+        good = add_part(spec, all, head, tail);
+    if (good == tail)
+        good = add_part(spec, all, tail, all.bytes);
+    if (all.stream)
         stream_fence();
-    return at == bytes ? SUM_IN_RANGE : at / size;
+    return good == all.bytes ? SUM_IN_RANGE : good / size;
 }

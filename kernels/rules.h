@@ -15,8 +15,8 @@
 /* type_size and type_kind, in a form that folds to a constant and runs on a GPU. */
 INLINE unsigned element_size(gpusum_type type)
 {
-#define X(NAME, number, name, bytes, kind) +(type == (number)) * (bytes) /* NOLINT */
-    return GPUSUM_TYPES(X);
+#define X(NAME, number, name, bytes, kind) type == (number) ? (bytes):
+    return GPUSUM_TYPES(X) 1;
 #undef X
 }
 

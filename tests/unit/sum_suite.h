@@ -5,6 +5,6 @@
 #include "tests/unit/sum_trial.h"
 
 /* Returns how many failed. */
-int sum_suite_run(const char *name, trial_device *device);
+int sum_suite_run(const char *name, trial_device *under_test);
 
 #endif
