@@ -10,6 +10,7 @@
 #include "common/error.h"
 
 #define DIGITS "0123456789"
+#define NO_BREAK_SPACE "\xc2\xa0" /* as in text that is copied from a web page */
 #define WORD DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_.*"
 
 enum { MAX_SETTINGS = 1000 };
@@ -54,13 +55,18 @@ static gpusum_status refuse(const char *text, const char *at, const char *path, 
     return FAIL(err, GPUSUM_INVALID, "%s:%u: %s", path, line, why);
 }
 
-/* Writes `text` to `out` with its lines kept, an L after each long integer, no comma before the end
- * of a list, and a last newline. */
+/* Writes `text` to `out` with its lines kept, plain spaces, an L after each long integer, no comma
+ * before the end of a list, and a last newline. */
 static gpusum_status mend(char *out, const char *text, const char *path, gpusum_error *err)
 {
     char *comma = NULL; /* the last token, if it was a comma */
     unsigned settings = 0;
     for (const char *at = text, *end; *at; at = end) {
+        if (strncmp(at, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0) {
+            end = at + strlen(NO_BREAK_SPACE);
+            *out++ = ' ';
+            continue;
+        }
         if (!(end = token_end(at)))
             return refuse(text, at, path,
                           *at == '"' ? "a \" is not closed on its line" : "a /* is never closed",

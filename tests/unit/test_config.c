@@ -93,7 +93,7 @@ static void files_read_alike_however_they_are_typed(void **state)
         "\xef\xbb\xbf"
         "devices = [\"cpu\"];\r\npipeline = { streams = 3; slot_size = \"8M\"; };\r\n",
         "# it's \"odd\rdevices = \"cpu\"\rpipeline: {streams: \"3\", slot_size: \"8 mib\"} # end",
-        "devices = (\n\"cpu\", // one\n);\n/* @include \"x\" */ pipeline = {\n"
+        "devices\xc2\xa0= (\n\"cpu\", // one\n);\n/* @include \"x\" */ pipeline = {\n"
         "streams = 0000000003; slot_size = \"8388608\" };",
     };
     for (size_t i = 0; i < COUNT_OF(files); i++)
