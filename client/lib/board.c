@@ -229,7 +229,7 @@ static struct chunk *cut(struct board *board, struct job *job)
     return chunk;
 }
 
-static struct chunk *next_chunk(struct board *board, bool loaded)
+static struct chunk *next_chunk(struct board *board, size_t load)
 {
     struct backlog *backlog = &board->backlog;
     LIST_EACH (struct chunk, chunk, &backlog->parked, link) {
@@ -238,9 +238,8 @@ static struct chunk *next_chunk(struct board *board, bool loaded)
             return chunk;
         end_chunk(board, chunk, NULL);
     }
-    /* The first lane to wake leaves the others their shares. */
-    if (loaded && board->crew.called &&
-        backlog->bytes <= board->crew.called * backlog_least_chunk(board->settings))
+    /* The first lanes to wake leave the others their shares. */
+    if (load && backlog->bytes && load >= (backlog->bytes + board->flying) / board->crew.count)
         return NULL;
     struct chunk *chunk = NULL;
     while (!chunk && !list_empty(&backlog->jobs))
@@ -248,7 +247,7 @@ static struct chunk *next_chunk(struct board *board, bool loaded)
     return chunk;
 }
 
-struct chunk *board_take(struct board *board, struct seat *seat, struct job *only, bool loaded)
+struct chunk *board_take(struct board *board, struct seat *seat, struct job *only, size_t load)
 {
     struct chunk *chunk;
     pthread_mutex_lock(&board->lock);
@@ -256,9 +255,10 @@ struct chunk *board_take(struct board *board, struct seat *seat, struct job *onl
         chunk = only->issued < only->count ? cut(board, only) : NULL;
     } else {
         crew_assign(&board->crew, seat, WORKING, true);
-        if (!(chunk = next_chunk(board, loaded)))
+        if (!(chunk = next_chunk(board, load)))
             crew_assign(&board->crew, seat, HUNGRY, true);
     }
+    board->flying += chunk ? chunk->load : 0;
     pthread_mutex_unlock(&board->lock);
     return chunk;
 }
@@ -292,6 +292,7 @@ void board_settle(struct board *board, struct chunk *chunk, const gpusum_error *
     if (chunk->jobs[0]->operation == WIRE_SUM && (status == GPUSUM_OK || status == GPUSUM_RANGE))
         board->progress_at = clock_now();
     pthread_mutex_lock(&board->lock);
+    board->flying -= chunk->load;
     if (text)
         chunk->jobs[0]->text = text;
     if (status == GPUSUM_RANGE) {
@@ -306,6 +307,7 @@ void board_settle(struct board *board, struct chunk *chunk, const gpusum_error *
 void board_park(struct board *board, struct chunk *chunk)
 {
     pthread_mutex_lock(&board->lock);
+    board->flying -= chunk->load;
     if (is_moot(chunk)) {
         end_chunk(board, chunk, NULL);
     } else {

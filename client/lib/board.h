@@ -18,6 +18,7 @@ struct board {
     pthread_mutex_t lock;
     struct backlog backlog;
     struct crew crew;
+    size_t flying;    /* the load of all lanes */
     struct link done; /* submitted jobs, until they are collected */
     size_t submitted; /* and not yet collected */
     pthread_cond_t collectable;
@@ -47,8 +48,8 @@ void board_await(struct board *board, struct job *job);
 /* Whether the bell rang to call this lane to work. */
 bool board_answer(struct board *board, struct seat *seat);
 
-/* The next chunk, of `only` unless that is NULL; or NULL. A `loaded` lane has others in flight. */
-struct chunk *board_take(struct board *board, struct seat *seat, struct job *only, bool loaded);
+/* The next chunk, of `only` unless that is NULL; or NULL. `load` is the lane's. */
+struct chunk *board_take(struct board *board, struct seat *seat, struct job *only, size_t load);
 
 /* Frees a chunk, with its outcome. For GPUSUM_RANGE only the element counts, from the chunk's
  * start. `text` is an info's answer from malloc, or NULL. */

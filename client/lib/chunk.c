@@ -3,11 +3,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/copy.h"
 #include "common/error.h"
 #include "protocol/names.h"
 
 /* libzmq copies smaller frames into its batch anyway. */
 #define LEND_FROM (8 * KIB)
+
+/* An output this large has left the caches before its caller reads it. */
+#define STREAM_FROM (16 * MIB)
 
 struct block *chunk_shared_out(const struct chunk *chunk)
 {
@@ -144,7 +148,11 @@ static void scatter(const struct chunk *chunk, const char *result)
     const struct job *job = chunk->jobs[0];
     size_t size = type_size(job->spec.out_type);
     if (!chunk_is_pack(chunk)) {
-        memcpy(start_of(chunk, job->spec.operands), result, chunk->count * size);
+        char *out = start_of(chunk, job->spec.operands);
+        if (job->count * size >= STREAM_FROM)
+            copy_streaming(out, result, chunk->count * size);
+        else
+            memcpy(out, result, chunk->count * size);
         return;
     }
     for (size_t i = 0; i < chunk->job_count; result += chunk->jobs[i++]->count * size)

@@ -68,7 +68,7 @@ void flight_fill(struct flight *flight, void *socket, struct seat *seat, struct 
 {
     struct chunk *chunk;
     while (flight->load < flight->window &&
-           (chunk = board_take(flight->board, seat, only, !flight_empty(flight)))) {
+           (chunk = board_take(flight->board, seat, only, flight->load))) {
         gpusum_error err;
         if (launch(flight, chunk, socket, &err)) {
             leave(flight, chunk);

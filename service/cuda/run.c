@@ -1,7 +1,14 @@
 /* One piece through a GPU: stage, H2D, kernel, D2H, unstage. */
 #include "service/cuda/rig.h"
 
+#include <sched.h>
+
+#include "common/copy.h"
 #include "kernels/cuda.h"
+
+/* Sleeping on an event costs 40 us, which is longer than a small piece takes. */
+#define SPIN_UP_TO (3 * MIB)
+#define SPIN_FOR (200 * MICROSECOND)
 
 /* A piece on its way. */
 struct pass {
@@ -40,8 +47,8 @@ static void stage(const struct pass *pass)
     const struct task *task = pass->task;
     for (unsigned i = 0; i < task->spec.operands; i++)
         if (!task->operands[i].shared)
-            memcpy(pass->stager->in + i * pass->stride, task->operands[i].data + pass->offset,
-                   pass->bytes);
+            copy_streaming(pass->stager->in + i * pass->stride,
+                           task->operands[i].data + pass->offset, pass->bytes);
     if (task->spec.weights)
         memcpy(pass->stager->weights, task->spec.weights, task->spec.operands * sizeof(double));
 }
@@ -108,6 +115,19 @@ static struct slot *quietest_slot(const struct gpu_rig *gpu)
     return best;
 }
 
+static gpusum_status wait_for_stream(const struct pass *pass, gpusum_error *err)
+{
+    cudaEvent_t done = pass->stager->marks[MARK_DONE];
+    bool small = pass->count * sum_element_bytes(&pass->task->spec) <= SPIN_UP_TO;
+    for (nanos until = small ? clock_now() + SPIN_FOR : 0; clock_now() < until; sched_yield()) {
+        cudaError_t code = cudaEventQuery(done);
+        if (code != cudaErrorNotReady)
+            return cuda_check(code, "cudaEventQuery", err);
+    }
+    CUDA_TRY(cudaEventSynchronize(done));
+    return GPUSUM_OK;
+}
+
 static gpusum_status run_on_slot(struct pass *pass, gpusum_error *err)
 {
     struct device_stats *stats = pass->gpu->rig.device->stats;
@@ -120,7 +140,8 @@ static gpusum_status run_on_slot(struct pass *pass, gpusum_error *err)
     pthread_mutex_unlock(&slot->enqueuing);
     if (status)
         return status;
-    CUDA_TRY(cudaEventSynchronize(pass->stager->marks[MARK_DONE]));
+    if (wait_for_stream(pass, err))
+        return GPUSUM_DEVICE;
     if (--slot->pieces == 0)
         stats->busy_slots--;
     return GPUSUM_OK;
