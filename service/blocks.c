@@ -163,6 +163,11 @@ static bool greet(struct blocks *blocks, struct block *block)
     if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == sizeof control)
         memcpy(&memfd, CMSG_DATA(rights), sizeof memfd);
 
+    if (memfd >= 0 && (packet.msg_flags & MSG_CTRUNC)) {
+        close(memfd);
+        memfd = -1;
+    }
+
     gpusum_error err;
     struct wire_reply reply = {0};
     reply.status =

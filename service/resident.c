@@ -32,38 +32,49 @@ static size_t measure(const struct resident *resident)
         return 0;
     strtoull(at, &at, 10);
     size_t pages = strtoull(at, &at, 10), shared = strtoull(at, &at, 10);
-    return resident->gauge->used = (pages - MIN(pages, shared)) * (size_t)getpagesize();
+    return resident->stats->resident_memory.used =
+               (pages - MIN(pages, shared)) * (size_t)getpagesize();
+}
+
+static size_t ceiling(const struct resident *resident)
+{
+    struct stats *stats = resident->stats;
+    size_t bytes = resident->allowance;
+    for (unsigned i = 0; i < stats->device_count; i++)
+        bytes += stats->devices[i].pinned;
+    return stats->resident_memory.limit = bytes;
 }
 
 gpusum_status resident_open(struct resident *resident, struct stats *stats, gpusum_error *err)
 {
     *resident = (struct resident){
         .statm = open("/proc/self/statm", O_RDONLY | O_CLOEXEC),
-        .gauge = &stats->resident_memory,
+        .stats = stats,
         .quiet_for = TRIM_AFTER,
     };
     if (resident->statm < 0)
         return FAIL(err, GPUSUM_SYSTEM, "cannot open /proc/self/statm: %m");
-    resident->gauge->limit = measure(resident) + 2 * stats->memory.limit + SLACK;
+    resident->allowance = measure(resident) + 2 * stats->memory.limit + SLACK;
+    ceiling(resident);
     return GPUSUM_OK;
 }
 
 void resident_close(struct resident *resident)
 {
-    if (resident->gauge)
+    if (resident->stats)
         close(resident->statm);
 }
 
 static bool over_after_trimming(const struct resident *resident)
 {
     malloc_trim(0);
-    return measure(resident) > resident->gauge->limit;
+    return measure(resident) > ceiling(resident);
 }
 
 bool resident_watch(struct resident *resident, struct connections *connections, nanos elapsed,
                     bool active)
 {
-    if (measure(resident) > resident->gauge->limit && over_after_trimming(resident)) {
+    if (measure(resident) > ceiling(resident) && over_after_trimming(resident)) {
         enum suspects suspects = MIN(resident->over_for / PATIENCE, SUSPECT_ALL);
         if (!connections_shed(connections, suspects, elapsed) && suspects == SUSPECT_HOARDERS)
             connections_shed(connections, SUSPECT_SILENT, elapsed);

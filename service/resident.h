@@ -7,7 +7,8 @@
 
 struct resident {
     int statm;
-    struct gauge *gauge;
+    struct stats *stats;
+    size_t allowance; /* the ceiling, but for the staging buffers, which a reload changes */
     nanos over_for;
     nanos quiet_for;
 };

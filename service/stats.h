@@ -32,6 +32,7 @@ static inline void timing_add(struct timing *timing, nanos time)
 struct device_stats {
     char name[16];              /* "cpu" or "cuda:N"; fixed before any thread starts */
     atomic_uint_fast64_t bytes; /* of operands and results */
+    atomic_size_t pinned;       /* bytes of staging buffers */
     atomic_uint slots, busy_slots;
     struct timing staging, running; /* for each piece */
 };

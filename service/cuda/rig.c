@@ -33,12 +33,16 @@ static void close_slot(struct slot *slot)
     pthread_mutex_destroy(&slot->enqueuing);
 }
 
+static size_t stager_size(const struct gpu_rig *gpu)
+{
+    return gpu->stage_in + gpu->stage_out + WEIGHTS_ROOM + sizeof *gpu->stagers->fetched +
+           sizeof *gpu->stagers->any_bad;
+}
+
 static gpusum_status open_stager(const struct gpu_rig *gpu, struct stager *stager,
                                  gpusum_error *err)
 {
-    size_t size = gpu->stage_in + gpu->stage_out + WEIGHTS_ROOM + sizeof *stager->fetched +
-                  sizeof *stager->any_bad;
-    CUDA_TRY(cudaHostAlloc((void **)&stager->in, size, cudaHostAllocMapped));
+    CUDA_TRY(cudaHostAlloc((void **)&stager->in, stager_size(gpu), cudaHostAllocMapped));
     stager->out = stager->in + gpu->stage_in;
     stager->weights = (double *)(stager->out + gpu->stage_out);
     stager->fetched = (unsigned long long *)(stager->weights + GPUSUM_MAX_OPERANDS);
@@ -105,6 +109,7 @@ static void close_rig(struct rig *rig)
     for (unsigned i = 0; i < gpu->slot_count; i++)
         close_slot(&gpu->slots[i]);
     rig->device->stats->slots -= gpu->slot_count;
+    rig->device->stats->pinned -= rig->threads * stager_size(gpu);
     free_rig(gpu);
 }
 
@@ -135,6 +140,7 @@ static gpusum_status open_rig(struct rig **rig, const struct device *device,
     for (unsigned i = 0; i < gpu->slot_count; i++)
         pthread_mutex_init(&gpu->slots[i].enqueuing, NULL);
     device->stats->slots += gpu->slot_count;
+    device->stats->pinned += threads * stager_size(gpu);
 
     if (open_parts(gpu, err)) {
         close_rig(&gpu->rig);

@@ -1,6 +1,7 @@
 /* Device and pinned memory: all of it ordinary, but each region is known, as are its users. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "tests/standin/standin.h"
 
@@ -63,6 +64,25 @@ static cudaError_t add(const char *name, enum memory kind, void *pointer, size_t
     return call_end(&call);
 }
 
+/* A GPU's memory is not the worker's own, so it is mapped as shared, which its ceiling leaves out.
+ */
+static void *obtain(enum memory kind, size_t bytes)
+{
+    void *memory;
+    if (kind != MEMORY_DEVICE)
+        return posix_memalign(&memory, ALIGNMENT, bytes) ? NULL : memory;
+    memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static void give_back(enum memory kind, void *memory, size_t bytes)
+{
+    if (kind == MEMORY_DEVICE)
+        munmap(memory, bytes);
+    else if (kind == MEMORY_PINNED)
+        free(memory);
+}
+
 /* Also on a failed GPU, so that a leak checker has nothing to say. */
 static cudaError_t drop(const char *name, enum memory kind, void *pointer)
 {
@@ -74,19 +94,17 @@ static cudaError_t drop(const char *name, enum memory kind, void *pointer)
         REQUIRE(&call, !region->users, "queued work still uses %p", pointer);
         if (kind == MEMORY_DEVICE)
             require_current(&call, "the memory", region->device);
-        else if (kind == MEMORY_REGISTERED)
-            pointer = NULL;
+        give_back(kind, pointer, region->bytes);
         list_remove(&region->link);
         free(region);
-        free(pointer);
     }
     return call_end(&call);
 }
 
 static cudaError_t allocate(const char *name, enum memory kind, void **pointer, size_t bytes)
 {
-    void *memory;
-    if (bytes > GPU_MEMORY || posix_memalign(&memory, ALIGNMENT, bytes) != 0) {
+    void *memory = bytes > GPU_MEMORY ? NULL : obtain(kind, bytes);
+    if (!memory) {
         struct call call = call_begin(name);
         call.error = cudaErrorMemoryAllocation;
         return call_end(&call);
@@ -94,7 +112,7 @@ static cudaError_t allocate(const char *name, enum memory kind, void **pointer, 
     memset(memory, POISON, bytes);
     cudaError_t error = add(name, kind, memory, bytes);
     if (error)
-        free(memory);
+        give_back(kind, memory, bytes);
     else
         *pointer = memory;
     return error;
