@@ -145,7 +145,7 @@ INLINE packet add_packets(gpusum_type type, gpusum_overflow overflow, const job 
 template <gpusum_type type, unsigned size, gpusum_overflow overflow>
 __global__ __launch_bounds__(MAX_BLOCK) void sum_pair(const job job)
 {
-    const share<size> mine;
+    const share<size> mine{};
     const char *a = mine.operand(job, 0), *b = mine.operand(job, 1);
     packet *out = (packet *)job.out + mine.index;
     if (mine.index < job.whole) {
@@ -200,7 +200,7 @@ INLINE void each_result(const job &job, const share<size> &mine, Result result)
 template <gpusum_type type, unsigned size>
 __global__ __launch_bounds__(MAX_BLOCK) void sum_real(const job job)
 {
-    const share<size> mine;
+    const share<size> mine{};
     if (mine.first >= job.count)
         return;
     double sums[mine.capacity];
@@ -224,7 +224,7 @@ __global__ __launch_bounds__(MAX_BLOCK) void sum_real(const job job)
 
 template <gpusum_type type> __global__ __launch_bounds__(MAX_BLOCK) void sum_wide(const job job)
 {
-    const share<sizeof(word)> mine;
+    const share<sizeof(word)> mine{};
     if (mine.first >= job.count)
         return;
     uint64_t low[2] = {};
@@ -310,6 +310,6 @@ cudaError_t cuda_sum_launch(const sum_spec *spec, const cuda_arrays *arrays, uns
     if (!spec->weights)
         job.weights = nullptr;
     void *arguments[] = {&job};
-    return cudaLaunchKernel(kernel_for(spec), dim3((unsigned)blocks), dim3(block_size), arguments,
-                            0, stream);
+    return cudaLaunchKernel((const void *)kernel_for(spec), dim3((unsigned)blocks),
+                            dim3(block_size), arguments, 0, stream);
 }
