@@ -30,9 +30,12 @@ static void remove_hidden_and_die(int number)
 static void catch_signals(void)
 {
     static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXCPU};
-    for (size_t i = 0; i < COUNT_OF(fatal); i++)
-        if (signal(fatal[i], remove_hidden_and_die) == SIG_IGN)
-            signal(fatal[i], SIG_IGN); /* as under nohup */
+    const struct sigaction action = {.sa_handler = remove_hidden_and_die, .sa_flags = SA_NODEFER};
+    for (size_t i = 0; i < COUNT_OF(fatal); i++) {
+        struct sigaction before;
+        if (sigaction(fatal[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */
+            sigaction(fatal[i], &action, NULL);
+    }
 }
 
 static gpusum_status cannot_write(const struct output *output, gpusum_error *err)
