@@ -22,15 +22,17 @@ static char hidden[PATH_MAX + 32];
 
 static void remove_hidden_and_die(int number)
 {
+    int saved = errno;
     unlink(hidden);
     signal(number, SIG_DFL);
     raise(number);
+    errno = saved;
 }
 
 static void catch_signals(void)
 {
     static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXCPU};
-    const struct sigaction action = {.sa_handler = remove_hidden_and_die, .sa_flags = SA_NODEFER};
+    const struct sigaction action = {.sa_handler = remove_hidden_and_die};
     for (size_t i = 0; i < COUNT_OF(fatal); i++) {
         struct sigaction before;
         if (sigaction(fatal[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */
