@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from programs import PATIENCE, Row, Worker, bench_rows, start_worker
+from programs import Row, Worker, bench_rows, start_worker
 from report import MIB, Cell, Figure, Plan, Results, Table, size_text
 
 TRANSPORTS = "TCP", "ipc", "Shared"
@@ -22,8 +22,7 @@ def measure(
     worker: Worker, transport: str, sizes: Sequence[int], seconds: float, **options: object
 ) -> list[Row]:
     endpoint = worker.tcp if transport == "TCP" else worker.ipc
-    shared = transport == "Shared"  # pinning the largest arrays can outlast the default timeout
-    return bench_rows(endpoint, sizes, seconds, shared=shared, timeout=PATIENCE, **options)
+    return bench_rows(endpoint, sizes, seconds, shared=transport == "Shared", **options)
 
 
 def flagged(row: Row, reference: Row, least: float, name: str) -> Figure:

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include <gpusum_types.h>
@@ -30,6 +31,10 @@ bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, nanos deadline
 
 /* The cores that this process may run on. */
 unsigned host_cores(void);
+
+/* Faults in a shared mapping, a slice at a time: MAP_POPULATE would keep every other thread from
+ * mapping memory until it was done. */
+void host_populate(char *data, size_t size);
 
 /* Starts a thread with every signal blocked. `name` has at most 15 characters. */
 gpusum_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg,

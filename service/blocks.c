@@ -13,6 +13,7 @@
 
 #include "common/error.h"
 #include "common/list.h"
+#include "common/packet.h"
 #include "service/mapping.h"
 
 /* Connections that have yet to send their memfd. One more closes the oldest. */
@@ -116,21 +117,14 @@ static bool sweep(struct blocks *blocks)
     return !stopping;
 }
 
-static gpusum_status attach(struct blocks *blocks, struct block *block, struct wire_frame header,
-                            int memfd, uint64_t *id, gpusum_error *err)
+static gpusum_status attach(struct blocks *blocks, struct block *block, int memfd,
+                            gpusum_error *err)
 {
-    struct wire_request request;
-    gpusum_status status = wire_decode_request(&request, &header, 1, NULL, err);
-    *id = request.id;
-    if (status)
-        return status;
-    if (request.operation != WIRE_PING || memfd < 0)
-        return FAIL(err, GPUSUM_INVALID, "attaching takes a ping header and one descriptor");
     if (blocks->mapped_count >= blocks->most)
         return FAIL(err, GPUSUM_LIMIT, "the worker holds its limit of %u blocks", blocks->most);
     if (getrandom(&block->token, sizeof block->token, 0) != sizeof block->token)
         return FAIL(err, GPUSUM_LIMIT, "cannot make a token: %m");
-    status = mapping_open(&block->mapping, memfd, blocks->gpu, blocks->memory, err);
+    gpusum_status status = mapping_open(&block->mapping, memfd, blocks->gpu, blocks->memory, err);
     if (status)
         return status;
 
@@ -147,42 +141,35 @@ static gpusum_status attach(struct blocks *blocks, struct block *block, struct w
 /* Answers a connection's one packet. False if the connection is of no further use. */
 static bool greet(struct blocks *blocks, struct block *block)
 {
-    unsigned char header[2 * WIRE_REQUEST_SIZE];
-    _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof(int))]; /* no room for a second */
-    struct msghdr packet = {
-        .msg_iov = &(struct iovec){header, sizeof header},
-        .msg_iovlen = 1,
-        .msg_control = control,
-        .msg_controllen = sizeof control,
-    };
-    ssize_t size = recvmsg(block->connection, &packet, MSG_CMSG_CLOEXEC);
-    if (size < 0)
+    unsigned char packet[WIRE_REPLY_SIZE + sizeof((gpusum_error){0}.message)];
+    int memfd;
+    ssize_t size = packet_receive(block->connection, packet, sizeof packet, &memfd);
+    if (size <= 0)
         return false;
-    int memfd = -1;
-    const struct cmsghdr *rights = CMSG_FIRSTHDR(&packet);
-    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == sizeof control)
-        memcpy(&memfd, CMSG_DATA(rights), sizeof memfd);
-
-    if (memfd >= 0 && (packet.msg_flags & MSG_CTRUNC)) {
-        close(memfd);
-        memfd = -1;
-    }
 
     gpusum_error err;
-    struct wire_reply reply = {0};
-    reply.status =
-        attach(blocks, block, (struct wire_frame){header, (size_t)size}, memfd, &reply.id, &err);
+    struct wire_request request;
+    uint64_t room = blocks->memory->limit - blocks->memory->used;
+    struct wire_frame body = {&block->token, sizeof block->token};
+    gpusum_status status =
+        wire_decode_request(&request, &(struct wire_frame){packet, (size_t)size}, 1, NULL, &err);
+    if (!status && request.operation == WIRE_INFO)
+        body = (struct wire_frame){&room, sizeof room};
+    else if (!status && request.operation == WIRE_PING && memfd >= 0)
+        status = attach(blocks, block, memfd, &err);
+    else if (!status)
+        status = FAIL(&err, GPUSUM_INVALID, "attaching takes a ping header and one descriptor");
     if (memfd >= 0)
         close(memfd);
-    if (reply.status && size)
+    if (status) {
         log_limited(LOG_LEVEL_WARNING, "refused a block: %s", err.message);
+        body = (struct wire_frame){err.message, strlen(err.message)};
+    }
 
-    wire_encode_reply(header, &reply);
-    struct iovec parts[] = {{header, WIRE_REPLY_SIZE}, {&block->token, sizeof block->token}};
-    if (reply.status)
-        parts[1] = (struct iovec){err.message, strlen(err.message)};
-    packet = (struct msghdr){.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
-    return sendmsg(block->connection, &packet, MSG_NOSIGNAL) > 0 && !reply.status;
+    wire_encode_reply(packet, &(struct wire_reply){status, request.id, 0});
+    memcpy(packet + WIRE_REPLY_SIZE, body.data, body.size);
+    return packet_send(block->connection, packet, WIRE_REPLY_SIZE + body.size, -1) && !status &&
+           block->mapping.data;
 }
 
 static bool watch(const struct blocks *blocks, int fd, void *about)

@@ -44,10 +44,10 @@ gpusum_status mapping_open(struct mapping *mapping, int memfd, int gpu, struct g
                     "a block of %zu bytes does not fit: %zu are left of limits.shared_memory, %s",
                     size, room, size_format(memory->limit).text);
 
-    /* Faulting pages in here keeps that out of CUDA's lock, which requests need too. */
-    char *data = mmap(NULL, pages, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd, 0);
+    char *data = mmap(NULL, pages, PROT_READ | PROT_WRITE, MAP_SHARED, memfd, 0);
     if (data == MAP_FAILED)
         return FAIL(err, GPUSUM_INVALID, "cannot map the block for writing: %m");
+    host_populate(data, pages); /* here, not under CUDA's lock, which requests need too */
     if (gpu >= 0 && gpu_pin(gpu, data, pages, err)) {
         munmap(data, pages);
         return FAIL(err, GPUSUM_LIMIT, "cannot pin %zu bytes: %s", size, err->message);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/packet.h"
 
 #define RETRY_AFTER (20 * MILLISECOND)
 
@@ -21,29 +22,16 @@ static enum wait wait_for(int fd, nanos deadline, int stop_fd)
     return fds[0].revents ? READABLE : fds[1].revents ? STOPPED : LATE;
 }
 
-static bool send_memfd(int connection, int memfd)
-{
-    unsigned char header[WIRE_REQUEST_SIZE];
-    wire_encode_request(header, &(struct wire_request){.operation = WIRE_PING});
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof memfd)] = {0};
-    struct msghdr packet = {
-        .msg_iov = &(struct iovec){header, sizeof header},
-        .msg_iovlen = 1,
-        .msg_control = control,
-        .msg_controllen = sizeof control,
-    };
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&packet);
-    rights->cmsg_len = CMSG_LEN(sizeof memfd);
-    rights->cmsg_level = SOL_SOCKET;
-    rights->cmsg_type = SCM_RIGHTS;
-    memcpy(CMSG_DATA(rights), &memfd, sizeof memfd);
-    return sendmsg(connection, &packet, MSG_NOSIGNAL) > 0;
-}
+/* One question on a new connection: an info, or with a memfd a ping. */
+struct exchange {
+    int memfd;
+    struct wire_frame answer; /* where the body goes, and the size that it must have */
+};
 
-static gpusum_status read_token(struct attachment *attachment, gpusum_error *err)
+static gpusum_status read_answer(int connection, struct wire_frame answer, gpusum_error *err)
 {
     char packet[WIRE_REPLY_SIZE + sizeof err->message];
-    ssize_t size = recv(attachment->connection, packet, sizeof packet, 0);
+    ssize_t size = recv(connection, packet, sizeof packet, 0);
     if (size <= 0)
         return FAIL(err, GPUSUM_TIMEOUT, "the worker hung up");
     struct wire_reply reply;
@@ -54,34 +42,39 @@ static gpusum_status read_token(struct attachment *attachment, gpusum_error *err
     if (reply.status)
         return FAIL(err, reply.status == GPUSUM_LIMIT ? GPUSUM_LIMIT : GPUSUM_PROTOCOL, "%.*s",
                     (int)size, body);
-    if (size != sizeof attachment->token ||
-        !wire_token_set(memcpy(&attachment->token, body, sizeof attachment->token)))
-        return FAIL(err, GPUSUM_PROTOCOL, "the worker's answer holds no token");
+    if ((size_t)size != answer.size)
+        return FAIL(err, GPUSUM_PROTOCOL, "the answer has %zd bytes, not %zu", size, answer.size);
+    memcpy(answer.data, body, answer.size);
     return GPUSUM_OK;
 }
 
 /* GPUSUM_TIMEOUT means that it is worth another try. */
-static gpusum_status try_attaching(struct attachment *attachment, const char *path, int memfd,
-                                   nanos deadline, int stop_fd, gpusum_error *err)
+static gpusum_status try_asking(struct attachment *attachment, const char *path,
+                                struct exchange exchange, nanos deadline, int stop_fd,
+                                gpusum_error *err)
 {
+    unsigned char header[WIRE_REQUEST_SIZE];
+    wire_encode_request(
+        header, &(struct wire_request){.operation = exchange.memfd < 0 ? WIRE_INFO : WIRE_PING});
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s" WIRE_SHARE_SUFFIX, path);
     int fd = attachment->connection =
         socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return FAIL(err, GPUSUM_SYSTEM, "%m");
-    if (connect(fd, (struct sockaddr *)&address, sizeof address) || !send_memfd(fd, memfd))
+    if (connect(fd, (struct sockaddr *)&address, sizeof address) ||
+        !packet_send(fd, header, sizeof header, exchange.memfd))
         return FAIL(err, errno == EACCES ? GPUSUM_DENIED : GPUSUM_TIMEOUT, "%m");
     if (wait_for(fd, deadline, stop_fd) != READABLE)
         return FAIL(err, GPUSUM_TIMEOUT, "no answer within the timeout");
-    return read_token(attachment, err);
+    return read_answer(fd, exchange.answer, err);
 }
 
-gpusum_status attachment_open(struct attachment *attachment, const struct endpoint *endpoint,
-                              int memfd, nanos deadline, int stop_fd, gpusum_error *err)
+static gpusum_status ask(struct attachment *attachment, const struct endpoint *endpoint,
+                         struct exchange exchange, nanos deadline, int stop_fd, gpusum_error *err)
 {
     gpusum_status status;
-    while ((status = try_attaching(attachment, endpoint->path, memfd, deadline, stop_fd, err))) {
+    while ((status = try_asking(attachment, endpoint->path, exchange, deadline, stop_fd, err))) {
         attachment_close(attachment, 0, stop_fd);
         nanos again = clock_now() + RETRY_AFTER;
         if (status != GPUSUM_TIMEOUT || again >= deadline ||
@@ -90,6 +83,23 @@ gpusum_status attachment_open(struct attachment *attachment, const struct endpoi
                         err->message);
     }
     return GPUSUM_OK;
+}
+
+gpusum_status attachment_room(const struct endpoint *endpoint, nanos deadline, uint64_t *room,
+                              gpusum_error *err)
+{
+    struct attachment asking;
+    struct exchange exchange = {-1, {room, sizeof *room}};
+    gpusum_status status = ask(&asking, endpoint, exchange, deadline, -1, err);
+    attachment_close(&asking, 0, -1);
+    return status;
+}
+
+gpusum_status attachment_open(struct attachment *attachment, const struct endpoint *endpoint,
+                              int memfd, nanos deadline, int stop_fd, gpusum_error *err)
+{
+    struct exchange exchange = {memfd, {&attachment->token, sizeof attachment->token}};
+    return ask(attachment, endpoint, exchange, deadline, stop_fd, err);
 }
 
 bool attachment_close(struct attachment *attachment, nanos deadline, int stop_fd)

@@ -1,4 +1,4 @@
-/* A shared block's connection to the worker, as in "Shared memory" of docs/protocol.md. Both calls
+/* A shared block's connection to the worker, as in "Shared memory" of docs/protocol.md. The calls
  * block, until `deadline` at most or until `stop_fd` is readable. */
 #ifndef CLIENT_ATTACHMENT_H
 #define CLIENT_ATTACHMENT_H
@@ -11,7 +11,9 @@ struct attachment {
     struct wire_token token;
 };
 
-/* Waits for a worker if there is none, and gives GPUSUM_TIMEOUT if none comes. */
+/* These two wait for a worker if there is none, and give GPUSUM_TIMEOUT if none comes. */
+gpusum_status attachment_room(const struct endpoint *endpoint, nanos deadline, uint64_t *room,
+                              gpusum_error *err);
 gpusum_status attachment_open(struct attachment *attachment, const struct endpoint *endpoint,
                               int memfd, nanos deadline, int stop_fd, gpusum_error *err);
 

@@ -64,16 +64,22 @@ static gpusum_status map_shared(struct blocks *blocks, struct block *block, gpus
     if (fd < 0 || ftruncate(fd, (off_t)block->size) ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
         return FAIL(err, GPUSUM_SYSTEM, "cannot make a shared block of %zu bytes: %m", block->size);
-    /* The worker may refuse the size, so no page is touched before it has agreed. */
-    struct wire_token token;
-    gpusum_status status =
-        block_token(blocks, block, clock_now() + blocks->settings->timeout, &token, err);
-    if (status)
-        return status;
-    block->data = mmap(NULL, block->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, 0);
+    block->data = mmap(NULL, block->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (block->data == MAP_FAILED)
         return FAIL(err, GPUSUM_SYSTEM, "cannot map a block of %zu bytes: %m", block->size);
-    return GPUSUM_OK;
+
+    /* The first touch takes seconds for a large block, and decides whose memory it counts as. So it
+     * happens here, unless the worker is about to refuse the block anyway. */
+    const struct settings *settings = blocks->settings;
+    uint64_t room;
+    gpusum_status status =
+        attachment_room(&settings->endpoints[0], clock_now() + settings->timeout, &room, err);
+    if (status)
+        return status;
+    if (block->size <= room)
+        host_populate(block->data, block->size);
+    return block_token(blocks, block, clock_now() + settings->timeout, &(struct wire_token){0},
+                       err);
 }
 
 gpusum_status blocks_alloc(struct blocks *blocks, size_t bytes, void **pointer, gpusum_error *err)

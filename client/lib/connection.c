@@ -73,9 +73,20 @@ static bool use_curve(void *socket, const struct settings *settings)
            set_key(socket, ZMQ_CURVE_SECRETKEY, &settings->secret);
 }
 
+/* libzmq sets up libpgm with a process's first context and tears it down with the last, under no
+ * lock. A context that stays, and never starts a thread, keeps lanes from racing over that. */
+static void keep_a_context(void)
+{
+    static void *volatile kept;
+    kept = zmq_ctx_new();
+    (void)kept;
+}
+
 static bool dial(struct connection *connection, const struct settings *settings,
                  const struct target *target)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, keep_a_context);
     int64_t frame_limit = WIRE_MAX_FRAME + KIB;
     void *context = connection->context = zmq_ctx_new();
     void *socket = connection->socket = context ? zmqx_socket(context, ZMQ_DEALER) : NULL;

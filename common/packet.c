@@ -1,0 +1,48 @@
+#include "common/packet.h"
+
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* The length leaves out the padding, where the kernel would put a second descriptor. */
+enum { RIGHTS_LENGTH = CMSG_LEN(sizeof(int)) };
+
+union rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+bool packet_send(int socket, const void *data, size_t size, int fd)
+{
+    union rights rights = {.space = {0}};
+    rights.header = (struct cmsghdr){
+        .cmsg_len = RIGHTS_LENGTH, .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&rights.header), &fd, sizeof fd);
+    struct msghdr packet = {
+        .msg_iov = &(struct iovec){(void *)data, size},
+        .msg_iovlen = 1,
+        .msg_control = &rights,
+        .msg_controllen = fd < 0 ? 0 : sizeof rights,
+    };
+    return sendmsg(socket, &packet, MSG_NOSIGNAL) > 0;
+}
+
+ssize_t packet_receive(int socket, void *data, size_t size, int *fd)
+{
+    union rights rights = {.space = {0}};
+    struct msghdr packet = {
+        .msg_iov = &(struct iovec){data, size},
+        .msg_iovlen = 1,
+        .msg_control = &rights,
+        .msg_controllen = RIGHTS_LENGTH,
+    };
+    ssize_t received = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC);
+    *fd = -1;
+    if (rights.header.cmsg_type == SCM_RIGHTS && rights.header.cmsg_len == RIGHTS_LENGTH)
+        memcpy(fd, CMSG_DATA(&rights.header), sizeof *fd);
+    if (*fd >= 0 && (received <= 0 || (packet.msg_flags & MSG_CTRUNC))) {
+        close(*fd);
+        *fd = -1;
+    }
+    return received;
+}
