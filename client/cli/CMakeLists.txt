@@ -6,7 +6,7 @@ target_link_libraries(formats PUBLIC protocol PkgConfig::jansson)
 
 add_executable(gpu-sum
   add/add.c add/input.c add/options.c add/output.c add/plan.c add/progress.c
-  add/reorder.c add/slab.c add/stream.c add/team.c
+  add/reorder.c add/slab.c add/stream.c add/team.c add/window.c
   bench.c bench_arrays.c bench_client.c bench_options.c bench_report.c bench_threads.c
   cli.c
   info.c

@@ -1,4 +1,4 @@
-/* The command's output on a file system without O_TMPFILE, such as NFS. */
+/* The command's output on a file system without O_TMPFILE, such as NFS; and its window. */
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -13,6 +13,7 @@
 #include <cmocka.h>
 
 #include "client/cli/add/output.h"
+#include "common/util.h"
 
 int __wrap_open(const char *path, int flags, mode_t mode);
 
@@ -95,12 +96,40 @@ static void a_signal_leaves_the_old_file(void **state)
     assert_only_output_holds("old");
 }
 
+static void a_window_and_write_fill_one_file_together(void **state)
+{
+    (void)state;
+    enum { SIZE = 5 * MIB + 3, STEP = MIB - 7 };
+    static unsigned char expected[SIZE], found[SIZE];
+    for (size_t i = 0; i < SIZE; i++)
+        expected[i] = (unsigned char)(i % 251 + 1);
+    struct output output;
+    assert_int_equal(output_open(&output, "out", SIZE, NULL), GPUSUM_OK);
+    window_close(&output.window);
+    assert_false(window_write(&output.window, expected, 0, 1));
+    assert_int_equal(ftruncate(output.fd, SIZE), 0);
+    window_open(&output.window, output.fd, SIZE);
+
+    for (size_t at = 0; at < SIZE; at += STEP) {
+        size_t bytes = MIN(STEP, SIZE - at);
+        if (at / STEP % 2)
+            assert_true(window_write(&output.window, expected + at, at, bytes));
+        else
+            assert_int_equal(output_write(&output, expected + at, at, bytes, NULL), GPUSUM_OK);
+    }
+    assert_int_equal(output_commit(&output, false, NULL), GPUSUM_OK);
+    assert_int_equal(pread(output.fd, found, SIZE, 0), SIZE);
+    output_close(&output);
+    assert_memory_equal(found, expected, SIZE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_commit_replaces_the_file),
         cmocka_unit_test(a_failure_leaves_the_old_file),
         cmocka_unit_test(a_signal_leaves_the_old_file),
+        cmocka_unit_test(a_window_and_write_fill_one_file_together),
     };
     char folder[] = "/tmp/gpusum-XXXXXX";
     if (!mkdtemp(folder) || chdir(folder) != 0)

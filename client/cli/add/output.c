@@ -11,10 +11,14 @@
 #include <unistd.h>
 
 #include "common/error.h"
+#include "common/host.h"
 #include "common/util.h"
 
 #define DESCRIPTORS "/proc/self/fd"
 #define ACL "system.posix_acl_access"
+
+/* A mapped page is zeroed before it is filled, so a window wins only with cores to spare. */
+enum { WINDOW_CORES = 4 };
 
 /* The name that the output has while it is unfinished, if it needs one. Nothing else has it, so
  * unlinking it is always safe. Static for the signal handler. */
@@ -31,7 +35,7 @@ static void remove_hidden_and_die(int number)
 
 static void catch_signals(void)
 {
-    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXCPU};
+    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXCPU, SIGBUS};
     const struct sigaction action = {.sa_handler = remove_hidden_and_die};
     for (size_t i = 0; i < COUNT_OF(fatal); i++) {
         struct sigaction before;
@@ -80,12 +84,12 @@ static bool create(struct output *output, mode_t mode)
     int folder = (int)folder_length(output->target);
     snprintf(hidden, sizeof hidden, "%.*s.", folder, output->target);
     if (access(DESCRIPTORS, X_OK) == 0)
-        output->fd = open(hidden, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+        output->fd = open(hidden, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     snprintf(hidden + folder, sizeof hidden - (size_t)folder, ".gpu-sum-%016" PRIx64, random);
     catch_signals();
     output->kind = output->fd >= 0 ? OUTPUT_NAMELESS : OUTPUT_HIDDEN;
     if (output->kind == OUTPUT_HIDDEN)
-        output->fd = open(hidden, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+        output->fd = open(hidden, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
     return output->fd >= 0;
 }
 
@@ -114,8 +118,11 @@ static bool open_file(struct output *output, uint64_t size)
     if (replacing)
         inherit_access(output);
     /* Writing to reserved blocks is also quicker, and spares ext4's flush on rename. */
-    return fallocate(output->fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)size) == 0 ||
-           (errno != ENOSPC && errno != EDQUOT && errno != EFBIG);
+    if (fallocate(output->fd, 0, 0, (off_t)size) != 0)
+        return errno != ENOSPC && errno != EDQUOT && errno != EFBIG;
+    if (host_cores() >= WINDOW_CORES)
+        window_open(&output->window, output->fd, size);
+    return true;
 }
 
 /* When stdout is a file, /dev/stdout is a link to it; replacing that would cut off the shell. */
@@ -149,8 +156,12 @@ gpusum_status output_open(struct output *output, const char *path, uint64_t size
 gpusum_status output_write(struct output *output, const void *from, uint64_t offset, size_t bytes,
                            gpusum_error *err)
 {
-    /* The kernel admits one writer to a file, and the others would spin on its lock. */
-    pthread_mutex_lock(&output->writing);
+    /* write() is the cheaper way, but the kernel admits one thread to it. */
+    if (pthread_mutex_trylock(&output->writing) != 0) {
+        if (window_write(&output->window, from, offset, bytes))
+            return GPUSUM_OK;
+        pthread_mutex_lock(&output->writing);
+    }
     gpusum_status status = GPUSUM_OK;
     for (size_t done = 0; done < bytes && !status;) {
         const char *rest = (const char *)from + done;
@@ -183,6 +194,7 @@ gpusum_status output_commit(struct output *output, bool durable, gpusum_error *e
 {
     if (output->kind == OUTPUT_STREAM)
         return GPUSUM_OK;
+    window_close(&output->window);
     /* Network file systems report a failed write only on close(). */
     int twin = dup(output->fd);
     if (twin < 0 || close(twin) != 0 || (durable && fsync(output->fd) != 0) || !give_name(output))
@@ -192,6 +204,7 @@ gpusum_status output_commit(struct output *output, bool durable, gpusum_error *e
 
 void output_close(struct output *output)
 {
+    window_close(&output->window);
     if (output->fd >= 0)
         close(output->fd);
     if (output->kind != OUTPUT_STREAM)

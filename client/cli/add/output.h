@@ -13,6 +13,8 @@
 
 #include <gpusum_types.h>
 
+#include "client/cli/add/window.h"
+
 struct output {
     const char *path;      /* as the user gave it */
     char target[PATH_MAX]; /* the same past any symbolic links */
@@ -24,6 +26,7 @@ struct output {
     } kind;
     struct stat replaced; /* the file that is there now, or zeros */
     pthread_mutex_t writing;
+    struct window window;
 };
 
 /* "-" is stdout. Reserves `size` bytes, so that a full disk shows at once. The caller closes the
