@@ -22,7 +22,7 @@ static const struct setting settings[] = {
     KEY("devices", LIST, devices, "auto", 1, 0, 0),
     KEY("io_threads", COUNT, io_threads, "0", 0, 256, 0),
     KEY("pipeline.streams", COUNT, pipeline.streams, "2", 1, 32, 0),
-    KEY("pipeline.slot_size", SIZE, pipeline.slot_size, "4MiB", 64 * KIB, 256 * MIB, 0),
+    KEY("pipeline.slot_size", SIZE, pipeline.slot_size, "8MiB", 64 * KIB, 256 * MIB, 0),
     KEY("pipeline.block_size", COUNT, pipeline.block_size, "256", 32, 1024, 32),
     KEY("pipeline.cpu_below", SIZE, pipeline.cpu_below, "32KiB", 0, MIB, 0),
     KEY("pipeline.staging_threads", COUNT, pipeline.staging_threads, "0", 0, 256, 0),

@@ -9,7 +9,7 @@
 
 /* Room for eight operands of the default slot_size, so that their copies are as long as a pair's.
  */
-#define LEAST_SLOT_IN (32 * MIB)
+#define ROOMY_SLOT_IN (64 * MIB)
 
 /* The sockets, not the link, limit staged pieces: larger ones would only pin more memory. */
 #define MOST_STAGED (4 * MIB)
@@ -125,7 +125,7 @@ static gpusum_status open_rig(struct rig **rig, const struct device *device,
         .rig = {device, threads, LEAST_PIECE},
         .block_size = config->block_size,
         .slot_count = config->streams,
-        .slot_in = MAX(2 * slot_size, LEAST_SLOT_IN),
+        .slot_in = clamp(ROOMY_SLOT_IN, 2 * slot_size, 8 * slot_size),
         .slot_out = slot_size,
         .stage_in = 2 * MIN(slot_size, MOST_STAGED),
         .stage_out = MIN(slot_size, MOST_STAGED),
