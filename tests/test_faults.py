@@ -19,7 +19,7 @@ from harness.zmtp import Peer, message
 
 PAIR = judge.operands("f32", 4 * MIB + 1)
 SUM = expected(PAIR)
-ENDINGS = pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP], ids=lambda s: s.name)
+ENDINGS = pytest.mark.parametrize("ending", [Worker.kill, Worker.pause])
 
 
 @pytest.fixture
@@ -35,9 +35,7 @@ def slow_worker(start_worker):
 def interrupt(worker, ending):
     """Ends or freezes the worker once some chunks are done."""
     worker.await_work(6 * MIB)
-    worker.signal(ending)
-    if ending == signal.SIGKILL:
-        worker.kill()
+    ending(worker)
 
 
 @ENDINGS
@@ -59,6 +57,33 @@ def test_close_abandons_jobs_whose_worker_is_gone(slow_worker, connect, ending):
     client.close()
 
 
+@ENDINGS
+def test_each_job_of_a_batch_completes_once_when_its_worker_is_gone(slow_worker, connect, ending):
+    client = connect(slow_worker.ipc, timeout=1.5, chunk_size=128 * KIB)
+    a, b, reference = (array[:-1].reshape(2048, -1) for array in (*PAIR, SUM))
+    jobs = [job([a[tag], b[tag]], tag=tag) for tag in range(2048)]
+    client.submit(jobs)
+    interrupt(slow_worker, ending)
+    outcomes = client.collect()
+    assert sorted(outcomes) == list(range(2048))
+    assert {failure and failure.status for failure in outcomes.values()} == {None, "timeout"}
+    for tag, failure in outcomes.items():
+        assert_same(jobs[tag].result, np.zeros_like(a[0]) if failure else reference[tag])
+
+
+@ENDINGS
+def test_no_other_call_hangs_when_its_worker_is_gone(start_worker, connect, ending):
+    worker = start_worker()
+    client = connect(worker.ipc, timeout=1)
+    block = client.alloc(MIB)
+    ending(worker)
+    calls = [client.threads.submit(client.info), client.threads.submit(client.alloc, MIB)]
+    client.threads.submit(client.free, block).result(20)
+    for call in calls:
+        with pytest.raises(Failure, match=rf"^timeout: .*{worker.ipc}"):
+            call.result(20)
+
+
 def test_the_timeout_bounds_time_without_progress_not_the_call(slow_worker, connect):
     assert_same(connect(slow_worker.tcp, timeout=1.5, chunk_size=128 * KIB).add(*PAIR), SUM)
 
@@ -67,7 +92,7 @@ def test_the_timeout_bounds_time_without_progress_not_the_call(slow_worker, conn
 def test_a_call_in_place_survives_a_restart(slow_worker, connect, transport):
     a = PAIR[0].copy()
     call = connect(getattr(slow_worker, transport), chunk_size=256 * KIB).start_add(a, PAIR[1], a)
-    interrupt(slow_worker, signal.SIGKILL)
+    interrupt(slow_worker, Worker.kill)
     assert not call.done()
     slow_worker.start()
     assert_same(call.result(), SUM)
@@ -77,10 +102,10 @@ def test_a_call_in_place_survives_a_pause(start_worker, connect):
     worker = start_worker("standin")
     client = connect(worker.ipc)
     ordinary, shared = PAIR[0].copy(), client.share(PAIR[0])
-    worker.signal(signal.SIGSTOP)
+    worker.pause()
     client.submit([job([a, PAIR[1]], a, tag=tag) for tag, a in enumerate([ordinary, shared])])
     assert client.wait(timeout_ms=500) == []
-    worker.signal(signal.SIGCONT)
+    worker.resume()
     assert client.collect() == {0: None, 1: None}
     assert_same(ordinary, SUM)
     assert_same(shared, SUM)
@@ -90,9 +115,9 @@ def test_a_worker_that_was_paused_does_not_blame_its_gpu(start_worker, connect):
     worker = start_worker("standin", env={"STANDIN_SLOW_GPU_US": "5000"}, limits={"device": "1s"})
     call = connect(worker.tcp).start_add(*PAIR)
     worker.await_work()
-    worker.signal(signal.SIGSTOP)
+    worker.pause()
     time.sleep(1.2)
-    worker.signal(signal.SIGCONT)
+    worker.resume()
     assert_same(call.result(), SUM)
     assert worker.info()["state"] == "ready"
 
@@ -101,7 +126,7 @@ def test_a_sum_in_shared_memory_survives_a_restart(slow_worker, connect):
     client = connect(slow_worker.ipc)
     a, b, out = map(client.share, [*PAIR, np.zeros_like(SUM)])
     call = client.start_add(a, b, out)
-    interrupt(slow_worker, signal.SIGKILL)
+    interrupt(slow_worker, Worker.kill)
     assert not call.done()
     slow_worker.start()
     assert_same(call.result(), SUM)
@@ -117,7 +142,7 @@ def test_in_place_in_shared_memory_fails_rather_than_add_twice(slow_worker, conn
     client = connect(slow_worker.ipc)
     a, b = map(client.share, PAIR)
     call = client.start_add(a, b, a)
-    interrupt(slow_worker, signal.SIGKILL)
+    interrupt(slow_worker, Worker.kill)
     slow_worker.start()
     with pytest.raises(Failure, match=r"^lost"):
         call.result()
@@ -131,7 +156,7 @@ def test_a_block_that_a_frozen_worker_may_write_is_never_used_again(slow_worker,
     a, b, out = map(client.share, [*PAIR, np.zeros_like(SUM)])
     call = client.start_add(a, b, out)
     slow_worker.await_work()
-    slow_worker.signal(signal.SIGSTOP)
+    slow_worker.pause()
     with pytest.raises(Failure, match=r"^timeout"):
         call.result(20)
     for arrays in (a, b, out), (out, b, a):
@@ -139,7 +164,7 @@ def test_a_block_that_a_frozen_worker_may_write_is_never_used_again(slow_worker,
             client.add(*arrays)
     client.free(out)
 
-    slow_worker.signal(signal.SIGCONT)
+    slow_worker.resume()
     fresh = client.alloc(SUM.nbytes)
     wait_for(lambda: slow_worker.info()["memory"]["used"] == 0, "the old requests to end")
     assert not fresh.any()

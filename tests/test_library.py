@@ -3,7 +3,6 @@
 import ctypes as c
 import re
 import select
-import signal
 import subprocess
 
 import numpy as np
@@ -80,10 +79,10 @@ def test_the_lists_of_a_job_are_copied(start_worker, connect):
     worker = start_worker()
     client, arrays = connect(worker.tcp), judge.operands("f32", MIB, 3)
     made = job(arrays, weights=[1, 2, 3])
-    worker.signal(signal.SIGSTOP)
+    worker.pause()
     client.submit([made])
     made.weights[1], made.operands[1] = 0, None
-    worker.signal(signal.SIGCONT)
+    worker.resume()
     assert client.collect() == {0: None}
     assert_same(made.result, expected(arrays, weights=[1, 2, 3]))
 
@@ -95,11 +94,11 @@ def test_the_descriptor_is_readable_while_completions_wait(start_worker, connect
     client.add(*pair)
     assert not readable(client) and client.wait() == []
 
-    worker.signal(signal.SIGSTOP)
+    worker.pause()
     client.submit([job(pair, tag=tag) for tag in (7, 8, 2**64 - 1)])
     assert client.wait(timeout_ms=0) == client.wait(timeout_ms=20) == []
     assert not readable(client)
-    worker.signal(signal.SIGCONT)
+    worker.resume()
     tags = set()
     for _ in range(3):
         assert readable(client, 60)

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import signal
 import subprocess
 
 import pytest
@@ -95,10 +94,10 @@ def test_a_frozen_workers_chunks_go_to_the_others(workers, route, connect):
     # HAProxy takes seconds to call a worker frozen, and the timeout has to outlast that.
     direct = "," in route["endpoints"]
     call = start_in_place(connect(**route | ({"timeout": 4} if direct else {})), workers)
-    workers[0].signal(signal.SIGSTOP)
+    workers[0].pause()
     assert not call.done()
     result = call.result()
-    workers[0].signal(signal.SIGCONT)
+    workers[0].resume()
     wait_for(lambda: workers[0].info()["memory"]["used"] == 0, "the stale chunks to end")
     assert_same(result, SUM)
 

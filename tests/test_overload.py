@@ -57,8 +57,9 @@ def test_ten_times_the_memory_limit_is_answered_with_busy(start_worker, keep):
 
 def test_library_clients_back_off_and_finish(start_worker, connect):
     worker = start_worker("standin", env=SLOW, limits=SMALL)
-    pair = judge.operands("f32", 4 * MIB)
-    sums = [connect(worker.tcp, timeout=20).start_add(*pair) for _ in range(5)]
+    pair = judge.operands("f32", MIB)
+    clients = [connect(worker.tcp, timeout=20) for _ in range(20)]
+    sums = [client.start_add(*pair) for client in clients]
     while not all(future.done() for future in sums):
         assert memory_used(worker) <= MEMORY
         time.sleep(0.01)
@@ -103,13 +104,11 @@ def test_a_request_that_can_never_fit_is_not_told_to_try_again(start_worker, con
     assert (connect(worker.tcp).sum(frames, out_type="u16") == 1024).all()
 
 
-def stall(keep, endpoint, clients, size):
-    """Clients that each ask for a result of `size` bytes, and never read it."""
-    data = zmtp.message(request(judge.operands("u8", size)))
-    peers = [keep(zmtp.Peer(endpoint)) for _ in range(clients)]
-    for peer in peers:
-        assert peer.send(data)
-    return peers
+def stalled_client(endpoint, size):
+    """Asks for a result of `size` bytes, and never reads it."""
+    peer = zmtp.Peer(endpoint)
+    assert peer.send(zmtp.message(request([np.ones(size, np.uint8)] * 2)))
+    return peer
 
 
 @pytest.mark.parametrize(("transport", "clients", "size"), [("ipc", 64, MIB), ("tcp", 4, 12 * MIB)])
@@ -119,7 +118,8 @@ def test_clients_that_stop_reading_are_dropped(
     worker = start_worker("standin", limits={"stall": "2s"})
     endpoint, idle = getattr(worker, transport), keep(zmtp.Peer(worker.ipc))
     with Load(connect(endpoint), 1001):
-        stall(keep, endpoint, clients, size)
+        for _ in range(clients):
+            keep(stalled_client(endpoint, size))
         wait_for(lambda: worker.info()["drops"]["stalled"] >= clients, "the drops")
     assert_memory_returns(worker)
     assert worker.info()["drops"]["stalled"] == clients and not idle.dropped
@@ -127,8 +127,11 @@ def test_clients_that_stop_reading_are_dropped(
 
 def test_a_reader_is_served_when_stalled_clients_hold_all_the_memory(start_worker, connect, keep):
     worker = start_worker(limits=SMALL | {"stall": "600s"})
-    peers = stall(keep, worker.ipc, 64, MIB // 2)
-    wait_for(lambda: worker.info()["requests"]["busy"], "the worker to fill")
+    peers = []
+    for _ in range(64):
+        peers.append(keep(stalled_client(worker.ipc, MIB // 2)))
+        wait_for(lambda: sum(worker.info()["requests"].values()) == len(peers), "the reply")
+    assert worker.info()["requests"]["busy"]
     pair = judge.operands("f32", 2 * MIB)
     assert_same(connect(worker.ipc, timeout=20).add(*pair), expected(pair))
     assert any(peer.dropped for peer in peers)

@@ -5,7 +5,6 @@ import itertools
 import mmap
 import os
 import re
-import signal
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from harness import judge, usage
 from harness.judge import MIB, TYPES, assert_same, expected
 from harness.library import Failure, job
 from harness.programs import wait_for
-from harness.wire import IN_FRAME, PING, Block, Wire, header, offer, shared_request
+from harness.wire import IN_FRAME, INFO, PING, Block, Wire, header, offer, shared_request
 
 SLOW = {"STANDIN_SLOW_GPU_US": "3000"}
 
@@ -78,11 +77,11 @@ def test_no_array_goes_through_the_socket(start_worker, connect):
     client, pair = connect(worker.ipc), judge.operands("f32", 4 * MIB)
     a, b = (client.share(array) for array in pair)
     # A stopped worker reads no socket, so only by sharing can it see what is written later.
-    worker.signal(signal.SIGSTOP)
+    worker.pause()
     client.submit([job([a, b], a)])
     assert client.wait(timeout_ms=200) == []
     b[:] = 1
-    worker.signal(signal.SIGCONT)
+    worker.resume()
     assert client.collect() == {0: None}
     assert_same(a, pair[0] + 1)
 
@@ -104,6 +103,9 @@ def test_the_limit_on_shared_memory(start_worker, connect):
     worker = start_worker(limits={"shared_memory": "32MiB"})
     client, other = connect(worker.ipc), connect(worker.ipc)
     client.alloc(24 * MIB)
+    link, room = offer(worker.ipc_path, header(operation=INFO), [])
+    link.close()
+    assert room.array(np.uint64) == [8 * MIB]
     with pytest.raises(Failure, match=r"^limit: .*shared_memory"):
         other.alloc(9 * MIB)
     with pytest.raises(Failure, match=r"^(limit|system|invalid)"):
@@ -121,11 +123,11 @@ def test_free_refuses_what_is_not_a_block_or_is_in_use(start_worker, connect):
     for stranger in np.ones(1), block[1:]:
         with pytest.raises(Failure, match=r"^invalid"):
             client.free(stranger)
-    worker.signal(signal.SIGSTOP)
+    worker.pause()
     client.submit([job([block, block], block)])
     with pytest.raises(Failure, match=r"^invalid"):
         client.free(block)
-    worker.signal(signal.SIGCONT)
+    worker.resume()
     assert client.collect() == {0: None}
     client.free(block)
     with pytest.raises(Failure, match=r"^invalid"):
@@ -231,8 +233,8 @@ def test_blocks_of_a_client_that_vanishes_in_mid_sum_return(start_worker, connec
     for _ in range(3):
         before = sum(worker.bytes_added().values())
         with Block(worker.ipc_path, 16 * MIB) as block, Wire(worker.ipc) as wire:
-            for _ in range(10):
-                wire.send(shared_request([block.at(0), block.at(0), block.at(8 * MIB)], 8 * MIB))
+            for offset in range(0, 16 * MIB, MIB):
+                wire.send(shared_request([block.at(offset)] * 3, MIB))
             worker.await_work(before)
     assert_blocks_return(worker)
     client, pair = connect(worker.ipc), judge.operands("f32", 100_001)

@@ -4,7 +4,6 @@
 """
 
 import random
-import signal
 import statistics
 import subprocess
 import time
@@ -25,9 +24,9 @@ def reload(worker, rng):
 
 
 def pause(worker, rng):
-    worker.signal(signal.SIGSTOP)
+    worker.pause()
     time.sleep(rng.uniform(0, 0.2))
-    worker.signal(signal.SIGCONT)
+    worker.resume()
 
 
 def kill(worker, _):

@@ -91,9 +91,10 @@ class Worker:
         try:
             self.spawn()
             assert self.process.poll() == 1, self.log
+            assert_no_report(self.log)
             return self.log
         finally:
-            self.__exit__()
+            self.clear_up()
 
     @property
     def log(self):
@@ -129,6 +130,14 @@ class Worker:
     def signal(self, number):
         self.process.send_signal(number)
 
+    def pause(self):
+        """Returns once every thread has stopped."""
+        self.signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def resume(self):
+        self.signal(signal.SIGCONT)
+
     def kill(self):
         self.process.kill()
         self.process.wait()
@@ -136,22 +145,28 @@ class Worker:
 
     def stop(self):
         """Ends the worker with SIGTERM. A sanitizer's report makes the exit code non-zero."""
-        self.signal(signal.SIGCONT)
+        self.resume()
         self.signal(signal.SIGTERM)
         assert self.process.wait(60) == 0, self.log
 
+    def clear_up(self):
+        if self.alive:
+            self.kill()
+        shutil.rmtree(self.folder)
+
     def __enter__(self):
-        return self.start()
+        try:
+            return self.start()
+        except BaseException:
+            self.clear_up()
+            raise
 
     def __exit__(self, *_):
         try:
             if self.alive:
                 self.stop()
-            assert self.process.returncode >= 0 or self.process.returncode == -signal.SIGKILL, (
-                self.log
-            )
+            crashed = self.process.returncode < 0 and self.process.returncode != -signal.SIGKILL
+            assert not crashed, self.log
             assert_no_report(self.log)
         finally:
-            if self.alive:
-                self.kill()
-            shutil.rmtree(self.folder)
+            self.clear_up()
