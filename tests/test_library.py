@@ -3,6 +3,7 @@
 import ctypes as c
 import re
 import select
+import shutil
 import subprocess
 
 import numpy as np
@@ -15,6 +16,7 @@ from harness.programs import LIBRARY, ROOT
 from harness.worker import free_port
 
 HEADER = (ROOT / "client/include/gpusum.h").read_text()
+needs_nm = pytest.mark.skipif(not shutil.which("nm"), reason="nm is not installed")
 
 
 def readable(client, seconds=0):
@@ -231,15 +233,17 @@ def test_with_no_worker_connect_names_the_endpoint(tmp_path):
             Client(endpoint, timeout=0.2)
 
 
+@needs_nm
 @pytest.mark.parametrize("suffix", [".so", ".a"])
 def test_only_the_public_functions_are_exported(suffix):
-    path = next(LIBRARY.parents[1].rglob(f"libgpusum{suffix}"))
+    path = LIBRARY.with_suffix(suffix)
     table = "--dynamic" if suffix == ".so" else "--extern-only"
     listing = subprocess.check_output(["nm", table, "--defined-only", path], text=True)
     exported = set(re.findall(r"^\w+ [^A] (\w+)", listing, re.MULTILINE))
     assert exported == set(re.findall(r"GPUSUM_API .*?(\w+)\(.*[;,]", HEADER)) == set(FUNCTIONS)
 
 
+@needs_nm
 def test_the_library_cannot_print_exit_or_reach_cuda():
     listing = subprocess.check_output(["nm", "--dynamic", "--undefined-only", LIBRARY], text=True)
     used = set(re.findall(r"^\s+\w (\w+)", listing, re.MULTILINE))

@@ -120,7 +120,7 @@ def test_the_first_bad_element_across_chunks(client, first):
     assert (out[first::997] == -7).all()
 
 
-@pytest.mark.parametrize("first", [4 * MIB - 1, 4 * MIB, 9 * MIB + 1])
+@pytest.mark.parametrize("first", [8 * MIB - 1, 8 * MIB, 16 * MIB + 1])
 def test_the_first_bad_element_across_the_pieces_of_one_request(worker, first):
     a = np.ones(17 * MIB + 3, np.uint8)
     b = a.copy()

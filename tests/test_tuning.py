@@ -43,14 +43,14 @@ def test_reloads_under_load_fail_no_request(start_worker, connect, device):
     ],
 )
 def test_a_bad_file_is_reported_and_the_old_settings_stay(start_worker, connect, text, cause):
-    worker = start_worker("standin", pipeline={"streams": 3})
+    worker = start_worker("standin", pipeline={"streams": 3, "slot_size": "1MiB"})
     with Load(connect(worker.tcp)):
         worker.config.unlink()
         if text:
             worker.config.write_text(text)
         assert not worker.reload()
     assert re.search(f"error: .*{cause}", worker.log)
-    assert pipeline_of(worker) == (3, 4 * MIB)
+    assert pipeline_of(worker) == (3, MIB)
 
 
 @sanitizer.measures_memory

@@ -50,18 +50,23 @@ class Peer:
             _, size = answer.read(2)
             assert answer.read(size).startswith(b"\x05READY")
 
-    def send(self, data):
-        """False if the worker has closed the connection."""
-        with contextlib.suppress(ConnectionError):
-            self.link.sendall(data)
-            return True
-        return False
+    def closes_before(self, events, seconds):
+        poller = select.poll()
+        poller.register(self.link, events | select.POLLRDHUP)
+        return any(seen & select.POLLRDHUP for _, seen in poller.poll(1000 * seconds))
 
     @property
     def dropped(self):
-        poller = select.poll()
-        poller.register(self.link, select.POLLRDHUP)
-        return bool(poller.poll(0))
+        return self.closes_before(0, 0)
+
+    def send(self, data):
+        """False if the worker has closed the connection. Over TCP that need not fail a send: the
+        window may just stay shut."""
+        rest = memoryview(data)
+        with contextlib.suppress(ConnectionError):
+            while rest and not self.closes_before(select.POLLOUT, PATIENCE):
+                rest = rest[self.link.send(rest) :]
+        return not rest
 
     def __enter__(self):
         return self
