@@ -8,7 +8,8 @@
  *
  * Any number of threads may use one client at once; only gpusum_close must be called alone. A
  * client does not cross fork(): in the child, calls fail and gpusum_close does nothing. The library
- * never prints, exits, handles signals or changes process-wide settings.
+ * never prints, exits, handles signals or changes process-wide settings, and no call is a
+ * cancellation point.
  *
  * A function that returns a status also writes it, with a message, to `err` unless that is NULL. */
 #ifndef GPUSUM_H

@@ -40,10 +40,21 @@ void backlog_init(struct backlog *backlog, const struct settings *settings)
     list_init(&backlog->parked);
 }
 
-static size_t bytes_left(const struct job *job)
+static size_t load_of(const struct backlog *backlog, const struct job *job, size_t count,
+                      bool packed)
 {
-    return (job->count - job->issued) *
-           (job->packable ? sum_element_bytes(&job->spec) : job->framed);
+    size_t all = job->operation == WIRE_SUM ? sum_element_bytes(&job->spec) : 0;
+    size_t framed = packed ? all : job->framed;
+    return MAX(count * framed + count * (all - framed) / SHARED_DISCOUNT,
+               howmany(backlog_full_chunk(backlog->settings), LEAST_LOAD_SHARE));
+}
+
+static size_t load_left(const struct backlog *backlog, const struct job *job)
+{
+    size_t left = job->count - job->issued;
+    if (job->packable)
+        return left * sum_element_bytes(&job->spec);
+    return left ? load_of(backlog, job, left, false) : 0;
 }
 
 bool backlog_would_stripe(const struct backlog *backlog, const struct job *job)
@@ -54,14 +65,14 @@ bool backlog_would_stripe(const struct backlog *backlog, const struct job *job)
 void backlog_add(struct backlog *backlog, struct job *job, bool urgent)
 {
     list_append(urgent ? backlog->jobs.next : &backlog->jobs, &job->link);
-    backlog->bytes += bytes_left(job);
+    backlog->load += load_left(backlog, job);
 }
 
 static void issue(struct backlog *backlog, struct job *job, size_t count)
 {
-    backlog->bytes -= bytes_left(job);
+    backlog->load -= load_left(backlog, job);
     job->issued += count;
-    backlog->bytes += bytes_left(job);
+    backlog->load += load_left(backlog, job);
     if (job->issued == job->count)
         list_remove(&job->link);
 }
@@ -77,7 +88,7 @@ void backlog_withdraw(struct backlog *backlog, struct job *job)
 static size_t chunk_bytes(const struct backlog *backlog)
 {
     const struct settings *settings = backlog->settings;
-    return clamp(backlog->bytes / settings->lanes, backlog_least_chunk(settings),
+    return clamp(backlog->load / settings->lanes, backlog_least_chunk(settings),
                  backlog_full_chunk(settings));
 }
 
@@ -121,15 +132,6 @@ static size_t gather(const struct backlog *backlog, struct job *first, struct jo
     return count;
 }
 
-static size_t load_of(const struct backlog *backlog, const struct chunk *chunk)
-{
-    const struct job *job = chunk->jobs[0];
-    size_t all = job->operation == WIRE_SUM ? sum_element_bytes(&job->spec) : 0;
-    size_t framed = chunk_is_pack(chunk) ? all : job->framed;
-    return MAX(chunk->count * framed + chunk->count * (all - framed) / SHARED_DISCOUNT,
-               howmany(backlog_full_chunk(backlog->settings), LEAST_LOAD_SHARE));
-}
-
 struct chunk *backlog_cut(struct backlog *backlog, struct job *job)
 {
     struct job *jobs[MOST_IN_PACK];
@@ -147,6 +149,6 @@ struct chunk *backlog_cut(struct backlog *backlog, struct job *job)
         jobs[i]->chunks++;
         issue(backlog, jobs[i], length);
     }
-    chunk->load = load_of(backlog, chunk);
+    chunk->load = load_of(backlog, job, chunk->count, chunk_is_pack(chunk));
     return chunk;
 }

@@ -9,7 +9,7 @@ struct backlog {
     const struct settings *settings;
     struct link jobs;   /* with elements that are not yet issued */
     struct link parked; /* chunks to send again */
-    size_t bytes;
+    size_t load;        /* what `jobs` will take of the lanes' windows */
 };
 
 /* The sizes between which chunks are cut. */

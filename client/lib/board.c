@@ -1,6 +1,5 @@
 #include "client/lib/board.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -9,7 +8,9 @@
 
 gpusum_status board_open(struct board *board, const struct settings *settings, gpusum_error *err)
 {
-    board->settings = settings;
+    board->settings = board->health.settings = settings;
+    board->timeout.length = settings->timeout;
+    pthread_mutex_init(&board->dialling, NULL);
     board->next_expiry = NEVER;
     pthread_mutex_init(&board->lock, NULL);
     pthread_cond_init(&board->collectable, NULL);
@@ -72,8 +73,7 @@ static bool is_moot(const struct chunk *chunk)
 
 static nanos job_deadline(const struct board *board, const struct job *job)
 {
-    nanos progress_at = board->progress_at;
-    return MAX(job->since, progress_at) + board->settings->timeout;
+    return timeout_of_job(&board->timeout, job->since);
 }
 
 nanos board_deadline(const struct board *board, const struct chunk *chunk)
@@ -120,6 +120,7 @@ void board_close(struct board *board)
         close(board->done_fd);
     pthread_cond_destroy(&board->collectable);
     pthread_mutex_destroy(&board->lock);
+    pthread_mutex_destroy(&board->dialling);
 }
 
 /* Unlocks, and wakes as many lanes as the backlog can use; `all` of them after a failure. */
@@ -127,7 +128,7 @@ static void unlock_and_call(struct board *board, bool all)
 {
     struct bells bells;
     bells.count = 0;
-    size_t wanted = board->backlog.bytes / backlog_least_chunk(board->settings);
+    size_t wanted = board->backlog.load / backlog_least_chunk(board->settings);
     if (!backlog_empty(&board->backlog))
         crew_call(&board->crew, all ? MAX_LANES : clamp(wanted, 1, MAX_LANES), &bells);
     pthread_mutex_unlock(&board->lock);
@@ -239,7 +240,7 @@ static struct chunk *next_chunk(struct board *board, size_t load)
         end_chunk(board, chunk, NULL);
     }
     /* The first lanes to wake leave the others their shares. */
-    if (load && backlog->bytes && load >= (backlog->bytes + board->flying) / board->crew.count)
+    if (load && load >= (backlog->load + board->flying) / board->crew.count)
         return NULL;
     struct chunk *chunk = NULL;
     while (!chunk && !list_empty(&backlog->jobs))
@@ -290,7 +291,7 @@ void board_settle(struct board *board, struct chunk *chunk, const gpusum_error *
 {
     gpusum_status status = outcome->status;
     if (chunk->jobs[0]->operation == WIRE_SUM && (status == GPUSUM_OK || status == GPUSUM_RANGE))
-        board->progress_at = clock_now();
+        board->timeout.progress_at = clock_now();
     pthread_mutex_lock(&board->lock);
     board->flying -= chunk->load;
     if (text)
@@ -317,22 +318,6 @@ void board_park(struct board *board, struct chunk *chunk)
     unlock_and_call(board, false);
 }
 
-static bool is_final(const gpusum_error *trouble)
-{
-    return trouble->status == GPUSUM_DENIED || trouble->status == GPUSUM_PROTOCOL;
-}
-
-/* Appends what is wrong with each endpoint to the message. */
-static void list_troubles(const struct board *board, gpusum_error *err)
-{
-    for (unsigned i = 0; i < board->settings->endpoint_count; i++) {
-        const gpusum_error *trouble = &board->troubles[i];
-        error_set(err, err->status, "%s%s%s: %s", err->message, i ? "; " : "",
-                  board->settings->endpoints[i].name,
-                  trouble->status ? trouble->message : "no answer");
-    }
-}
-
 void board_report(struct board *board, struct seat *seat, const gpusum_error *trouble)
 {
     struct crew *crew = &board->crew;
@@ -340,13 +325,11 @@ void board_report(struct board *board, struct seat *seat, const gpusum_error *tr
     pthread_mutex_lock(&board->lock);
     if (seat->duty != BORROWED)
         crew_assign(crew, seat, WORKING, connected);
-    board->troubles[(seat - crew->seats) % crew->endpoints] = *trouble;
-    bool hopeless = true;
-    for (unsigned i = 0; i < board->settings->endpoint_count; i++)
-        hopeless &= is_final(&board->troubles[i]);
+    gpusum_status hopeless =
+        health_note(&board->health, (seat - crew->seats) % crew->endpoints, trouble);
     if (hopeless) {
-        gpusum_error cause = {.status = trouble->status};
-        list_troubles(board, &cause);
+        gpusum_error cause = {.status = hopeless};
+        health_describe(&board->health, &cause);
         fail_backlog(board, NEVER, &cause);
     }
     if (!connected)
@@ -362,7 +345,7 @@ nanos board_expire(struct board *board, nanos now)
         error_set(&cause, GPUSUM_TIMEOUT,
                   "no progress for %g s: ", seconds(board->settings->timeout));
         pthread_mutex_lock(&board->lock);
-        list_troubles(board, &cause);
+        health_describe(&board->health, &cause);
         fail_backlog(board, now, &cause);
         pthread_mutex_unlock(&board->lock);
     }

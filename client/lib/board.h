@@ -8,11 +8,14 @@
 
 #include "client/lib/backlog.h"
 #include "client/lib/crew.h"
+#include "client/lib/health.h"
+#include "client/lib/timeout.h"
 
 struct board {
     const struct settings *settings;
-    int done_fd;               /* readable while `done` is not empty */
-    _Atomic nanos progress_at; /* when a worker last finished a chunk */
+    int done_fd; /* readable while `done` is not empty */
+    struct timeout timeout;
+    pthread_mutex_t dialling;  /* see connection_open */
     _Atomic nanos next_expiry; /* nothing in the backlog times out before this */
 
     pthread_mutex_t lock;
@@ -22,7 +25,7 @@ struct board {
     struct link done; /* submitted jobs, until they are collected */
     size_t submitted; /* and not yet collected */
     pthread_cond_t collectable;
-    gpusum_error troubles[MAX_ENDPOINTS]; /* why each endpoint last made no progress */
+    struct health health;
 };
 
 /* board_close is needed even after a failure. */

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "common/error.h"
@@ -17,6 +18,9 @@ enum {
     EVENTS = ZMQ_EVENT_CONNECT_RETRIED | ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH |
              ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL
 };
+
+/* A connection takes ten; the rest allow for the caller's other threads. */
+enum { DESCRIPTORS = 16 };
 
 struct target {
     char text[NI_MAXHOST + 32];
@@ -82,6 +86,17 @@ static void keep_a_context(void)
     (void)kept;
 }
 
+/* libzmq aborts the process if it runs out of descriptors while it starts a context. */
+static bool descriptors_suffice(void)
+{
+    int fds[DESCRIPTORS], count = 0;
+    while (count < DESCRIPTORS && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+        count++;
+    for (int i = 0; i < count; i++)
+        close(fds[i]);
+    return count == DESCRIPTORS;
+}
+
 static bool dial(struct connection *connection, const struct settings *settings,
                  const struct target *target)
 {
@@ -99,13 +114,17 @@ static bool dial(struct connection *connection, const struct settings *settings,
 }
 
 gpusum_status connection_open(struct connection *connection, const struct settings *settings,
-                              const struct endpoint *endpoint, unsigned choice, gpusum_error *err)
+                              const struct endpoint *endpoint, unsigned choice,
+                              pthread_mutex_t *dialling, gpusum_error *err)
 {
     struct target target = {0};
     gpusum_status status = find_target(endpoint, choice, &target, err);
     if (status)
         return status;
-    if (!dial(connection, settings, &target)) {
+    pthread_mutex_lock(dialling);
+    bool dialled = descriptors_suffice() && dial(connection, settings, &target);
+    pthread_mutex_unlock(dialling);
+    if (!dialled) {
         error_set(err, GPUSUM_SYSTEM, "cannot set up ZeroMQ: %s", zmq_strerror(errno));
         connection_close(connection);
         return GPUSUM_SYSTEM;

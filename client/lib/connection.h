@@ -21,9 +21,11 @@ enum ending {
     OTHER_SECURITY, /* one side uses CURVE and the other does not */
 };
 
-/* Starts to connect, to the `choice`th of the host's addresses. Blocks only to look a name up. */
+/* Starts to connect, to the `choice`th of the host's addresses. Blocks only to look a name up.
+ * Lanes share `dialling`, so that they do not all count on the same free descriptors. */
 gpusum_status connection_open(struct connection *connection, const struct settings *settings,
-                              const struct endpoint *endpoint, unsigned choice, gpusum_error *err);
+                              const struct endpoint *endpoint, unsigned choice,
+                              pthread_mutex_t *dialling, gpusum_error *err);
 
 /* Call it after opening, and then whenever monitor_fd is readable. */
 enum ending connection_ending(struct connection *connection);

@@ -27,7 +27,7 @@ static char *take_pack(struct flight *flight)
 {
     void **pack = flight->spare_packs;
     if (!pack)
-        return malloc(sizeof(void *) + 2 * flight->board->settings->chunk_size);
+        return malloc(MAX(2 * flight->board->settings->chunk_size, sizeof *pack));
     flight->spare_packs = *pack;
     return (char *)pack;
 }
@@ -71,6 +71,7 @@ void flight_fill(struct flight *flight, void *socket, struct seat *seat, struct 
            (chunk = board_take(flight->board, seat, only, flight->load))) {
         gpusum_error err;
         if (launch(flight, chunk, socket, &err)) {
+            timeout_was_waiting(&flight->board->timeout);
             leave(flight, chunk);
             board_settle(flight->board, chunk, &err, NULL);
         }
@@ -113,6 +114,7 @@ static void forget_tokens(struct flight *flight, const struct chunk *chunk)
     for (unsigned i = 0; i <= job->spec.operands; i++)
         if (block_is_shared(job->arrays[i].block))
             block_fence(flight->blocks, job->arrays[i].block, chunk->epoch, deadline);
+    timeout_was_waiting(&flight->board->timeout);
 }
 
 static struct chunk *find(const struct flight *flight, uint64_t id)
@@ -165,6 +167,8 @@ static gpusum_status judge_lost(struct flight *flight, const struct chunk *chunk
     struct block *out = chunk_shared_out(chunk);
     nanos deadline = board_deadline(flight->board, chunk);
     bool fenced = !out || block_fence(flight->blocks, out, chunk->epoch, deadline);
+    if (out)
+        timeout_was_waiting(&flight->board->timeout);
     if (cause->status == GPUSUM_PROTOCOL)
         return FAIL(err, GPUSUM_PROTOCOL, "%s: %s", name, cause->message);
     if (!fenced)

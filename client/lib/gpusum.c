@@ -19,8 +19,20 @@ struct gpusum_client {
     unsigned lane_count;
 };
 
-/* Lets everything below count on an error to write to. */
-#define ENSURE_ERROR(err)                                                                          \
+static void restore_cancellation(const int *state)
+{
+    pthread_setcancelstate(*state, NULL);
+}
+
+/* Holds off pthread_cancel until the function returns: the thread would leave locks held, and lanes
+ * pointing into its stack. */
+#define NO_CANCELLATION()                                                                          \
+    __attribute__((cleanup(restore_cancellation))) int cancel_state;                               \
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state)
+
+/* Opens a public function, and lets everything below count on an error to write to. */
+#define ENTER(err)                                                                                 \
+    NO_CANCELLATION();                                                                             \
     gpusum_error unwanted;                                                                         \
     if (!(err))                                                                                    \
         (err) = &unwanted;                                                                         \
@@ -41,9 +53,6 @@ static gpusum_status check_call(const gpusum_client *client, const char *call, b
 static gpusum_status run_blocking(gpusum_client *client, struct job *job, char **text,
                                   gpusum_error *err)
 {
-    /* Lanes have pointers to this stack frame, so the thread must not be cancelled out of it. */
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_cond_t done = PTHREAD_COND_INITIALIZER;
     job->caller = &done;
     struct seat *seat = board_post(&client->board, job);
@@ -51,7 +60,6 @@ static gpusum_status run_blocking(gpusum_client *client, struct job *job, char *
         lane_drive(&client->lanes[seat - client->board.crew.seats], job);
     board_await(&client->board, job);
     pthread_cond_destroy(&done);
-    pthread_setcancelstate(cancel_state, NULL);
 
     gpusum_status status = job_outcome(job, err);
     if (text && !status) {
@@ -93,7 +101,7 @@ static gpusum_status start(gpusum_client *client, const char *endpoints,
 gpusum_status gpusum_connect(gpusum_client **client, const char *endpoints,
                              const gpusum_options *options, gpusum_error *err)
 {
-    ENSURE_ERROR(err);
+    ENTER(err);
     if (!client)
         return FAIL(err, GPUSUM_INVALID, "gpusum_connect: the place for the client is NULL");
     if (!(*client = calloc(1, sizeof **client)))
@@ -110,6 +118,7 @@ void gpusum_close(gpusum_client *client)
 {
     if (!client || client->owner != getpid())
         return;
+    NO_CANCELLATION();
     eventfd_write(client->stop_fd, 1);
     for (unsigned i = 0; i < client->lane_count; i++)
         lane_join(&client->lanes[i]);
@@ -124,7 +133,7 @@ void gpusum_close(gpusum_client *client)
 
 gpusum_status gpusum_sum(gpusum_client *client, const gpusum_job *job, gpusum_error *err)
 {
-    ENSURE_ERROR(err);
+    ENTER(err);
     struct job *accepted;
     gpusum_status status;
     if ((status = check_call(client, __func__, job, err)) ||
@@ -143,7 +152,7 @@ gpusum_status gpusum_add(gpusum_client *client, gpusum_type type, const void *a,
 gpusum_status gpusum_submit(gpusum_client *client, const gpusum_job *jobs, size_t count,
                             gpusum_error *err)
 {
-    ENSURE_ERROR(err);
+    ENTER(err);
     gpusum_status status = check_call(client, __func__, jobs || !count, err);
     if (!status && count > GPUSUM_MAX_JOBS)
         return FAIL(err, GPUSUM_LIMIT, "a batch has at most %d jobs, not %zu", GPUSUM_MAX_JOBS,
@@ -167,7 +176,7 @@ gpusum_status gpusum_submit(gpusum_client *client, const gpusum_job *jobs, size_
 gpusum_status gpusum_wait(gpusum_client *client, gpusum_completion *completions, size_t capacity,
                           size_t *count, int timeout_ms, gpusum_error *err)
 {
-    ENSURE_ERROR(err);
+    ENTER(err);
     if (count)
         *count = 0;
     if (check_call(client, __func__, count && (completions || !capacity), err))
@@ -184,7 +193,7 @@ int gpusum_fd(const gpusum_client *client)
 
 gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer, gpusum_error *err)
 {
-    ENSURE_ERROR(err);
+    ENTER(err);
     if (pointer)
         *pointer = NULL;
     if (check_call(client, __func__, pointer, err))
@@ -194,7 +203,7 @@ gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer, 
 
 gpusum_status gpusum_free(gpusum_client *client, void *pointer, gpusum_error *err)
 {
-    ENSURE_ERROR(err);
+    ENTER(err);
     if (check_call(client, __func__, true, err))
         return GPUSUM_INVALID;
     return pointer ? blocks_free(&client->blocks, pointer, err) : GPUSUM_OK;
@@ -202,7 +211,7 @@ gpusum_status gpusum_free(gpusum_client *client, void *pointer, gpusum_error *er
 
 gpusum_status gpusum_info(gpusum_client *client, char **json, gpusum_error *err)
 {
-    ENSURE_ERROR(err);
+    ENTER(err);
     if (json)
         *json = NULL;
     if (check_call(client, __func__, json, err))

@@ -12,9 +12,8 @@
  * set up. Lanes that arrived together would share a thread. */
 #define STAGGER MILLISECOND
 
-/* A worker hangs up without a word on a client that has its key wrong, but so does one that is
- * dying, or a balancer with none behind it. Only a run of them from the start is blamed on the key.
- */
+/* A worker hangs up without a word on a client that has its key wrong, but so does a dying one.
+ * So only a run of those, before any worker has answered, is blamed on the key. */
 enum { CUT_HANDSHAKES_TO_BLAME_KEY = 4 };
 
 enum { GREETING_ID = 0 };
@@ -39,12 +38,24 @@ static void hang_up(struct lane *lane, const gpusum_error *cause)
     flight_lose(&lane->flight, cause);
 }
 
+/* Sends no more, and hangs up once what it has sent is answered. */
+static void leave(struct lane *lane, const gpusum_error *cause)
+{
+    lane->state = LANE_LEAVING;
+    if (flight_empty(&lane->flight))
+        hang_up(lane, cause);
+    else
+        board_report(lane->board, lane->seat, cause);
+}
+
 static void dial(struct lane *lane)
 {
     const struct settings *settings = lane->board->settings;
     gpusum_error err;
     lane->state = LANE_GREETING;
-    if (connection_open(&lane->connection, settings, lane->flight.endpoint, lane->address, &err)) {
+    if (connection_open(&lane->connection, settings, lane->flight.endpoint, lane->address,
+                        &lane->board->dialling, &err)) {
+        timeout_was_waiting(&lane->board->timeout);
         hang_up(lane, &err);
         return;
     }
@@ -65,7 +76,7 @@ static gpusum_status take_greeting(struct lane *lane, const struct wire_reply *r
         return err->status = reply->status == GPUSUM_PROTOCOL ? GPUSUM_PROTOCOL : GPUSUM_TIMEOUT;
     }
     lane->state = LANE_READY;
-    lane->greeted = true;
+    lane->silences_known = *lane->silences;
     error_clear(err);
     board_report(lane->board, lane->seat, err);
     return GPUSUM_OK;
@@ -100,18 +111,18 @@ static bool receive(struct lane *lane)
     zmq_msg_close(&header);
     zmq_msg_close(&body);
 
-    if (status == GPUSUM_OK) {
-        lane->pause = greeting ? lane->pause : 0;
+    if (status == GPUSUM_DRAINING) {
+        leave(lane, &err);
+    } else if (status != GPUSUM_OK && status != GPUSUM_BUSY) {
+        hang_up(lane, &err);
+    } else if (lane->state == LANE_LEAVING) {
+        leave(lane, &(gpusum_error){GPUSUM_DRAINING, .message = "the worker is stopping"});
     } else if (status == GPUSUM_BUSY) {
         back_off(lane);
         board_report(lane->board, lane->seat, &err);
-    } else if (status == GPUSUM_DRAINING && !flight_empty(&lane->flight)) {
-        lane->state = LANE_LEAVING;
-    } else {
-        hang_up(lane, &err);
+    } else if (!greeting) {
+        lane->pause = 0;
     }
-    if (lane->state == LANE_LEAVING && flight_empty(&lane->flight))
-        hang_up(lane, &(gpusum_error){GPUSUM_DRAINING, .message = "the worker is stopping"});
     return true;
 }
 
@@ -119,10 +130,11 @@ static gpusum_status explain(struct lane *lane, enum ending ending, gpusum_error
 {
     bool curve = lane->board->settings->curve;
     lane->handshakes_cut = ending == HUNG_UP_IN_HANDSHAKE ? lane->handshakes_cut + 1 : 0;
-    if (curve && !lane->greeted && lane->handshakes_cut >= CUT_HANDSHAKES_TO_BLAME_KEY)
-        return FAIL(
-            err, GPUSUM_DENIED,
-            "the worker hangs up on the key exchange: the worker key is not its public key");
+    if (curve && !lane->board->health.reached &&
+        lane->handshakes_cut >= CUT_HANDSHAKES_TO_BLAME_KEY)
+        return FAIL(err, GPUSUM_DENIED,
+                    "it hangs up on the key exchange: the worker key is not its public key, or a "
+                    "balancer there has no worker");
     switch (ending) {
     case UNREACHABLE:
         return FAIL(err, GPUSUM_TIMEOUT, "cannot connect; is gpu-sumd running there?");
@@ -159,7 +171,18 @@ static nanos patience_ends(const struct lane *lane)
         return NEVER;
     nanos silence = settings->endpoint_count > 1 ? settings->timeout / 2 : settings->timeout;
     nanos deadline = flight_deadline(&lane->flight);
-    return MIN(lane->heard_at + silence, deadline);
+    return MIN(timeout_after(&lane->board->timeout, lane->heard_at, silence), deadline);
+}
+
+static const gpusum_error no_answer = {GPUSUM_TIMEOUT, .message = "no answer"};
+
+/* The endpoint's other lanes must reconnect too, or the lost chunks could go straight back to it.
+ */
+static void give_up(struct lane *lane)
+{
+    if (lane->board->settings->endpoint_count > 1 && !flight_empty(&lane->flight))
+        ++*lane->silences;
+    hang_up(lane, &no_answer);
 }
 
 /* False when the client is closing. */
@@ -178,8 +201,7 @@ static bool sleep_until(struct lane *lane, nanos deadline, bool borrowed)
     return !fds[0].revents;
 }
 
-/* Works until the board lets the lane rest, and then returns true; or false if the client closes.
- */
+/* Returns true when the board lets the lane rest, and false when the client is closing. */
 static bool work(struct lane *lane, struct job *only)
 {
     /* A worker that went while the lane rested must not be taken to have lost what is sent next. */
@@ -189,7 +211,9 @@ static bool work(struct lane *lane, struct job *only)
     for (;;) {
         if (lane->check_monitor)
             check_connection(lane);
-        nanos now = clock_now(), expiry = board_expire(lane->board, now);
+        if (lane->state == LANE_READY && lane->silences_known != *lane->silences)
+            leave(lane, &no_answer);
+        nanos now = timeout_tick(&lane->board->timeout), expiry = board_expire(lane->board, now);
         bool paused = now < lane->resume_at;
         if (lane->state == LANE_DOWN && !paused && !only) {
             owes_a_dial = false;
@@ -212,11 +236,11 @@ static bool work(struct lane *lane, struct job *only)
         if (receive(lane))
             continue;
 
-        nanos give_up = patience_ends(lane);
-        if (now >= give_up)
-            hang_up(lane, &(gpusum_error){GPUSUM_TIMEOUT, .message = "no answer"});
-        else if (!sleep_until(lane, MIN(MIN(give_up, expiry), paused ? lane->resume_at : NEVER),
-                              only))
+        nanos patience = patience_ends(lane);
+        nanos again = paused ? lane->resume_at : now + timeout_tick_length(&lane->board->timeout);
+        if (now >= patience)
+            give_up(lane);
+        else if (!sleep_until(lane, MIN(MIN(patience, expiry), again), only))
             return false;
     }
 }
@@ -250,6 +274,7 @@ gpusum_status lane_start(struct lane *lane, unsigned index, struct board *board,
         .board = board,
         .seat = &board->crew.seats[index],
         .rank = index / settings->endpoint_count,
+        .silences = &board->health.silences[index % settings->endpoint_count],
         .stop_fd = blocks->stop_fd,
     };
     connection_close(&lane->connection);

@@ -14,7 +14,8 @@ enum lane_state { LANE_DOWN, LANE_GREETING, LANE_READY, LANE_LEAVING };
 struct lane {
     struct board *board;
     struct seat *seat;
-    unsigned rank; /* among the lanes to its endpoint */
+    unsigned rank;         /* among the lanes to its endpoint */
+    atomic_uint *silences; /* the endpoint's */
     int stop_fd;
     pthread_t thread;
 
@@ -22,8 +23,8 @@ struct lane {
     struct connection connection;
     struct flight flight;
     bool check_monitor;
-    bool greeted;     /* ever */
-    unsigned address; /* which of the host's to try */
+    unsigned silences_known; /* when it was greeted */
+    unsigned address;        /* which of the host's to try */
     unsigned handshakes_cut;
     nanos heard_at; /* or when it began to wait for an answer */
     nanos pause, resume_at;
@@ -33,7 +34,7 @@ struct lane {
 gpusum_status lane_start(struct lane *lane, unsigned index, struct board *board,
                          struct blocks *blocks, gpusum_error *err);
 
-/* Waits for the thread, which has by then handed every chunk back to the board. */
+/* Waits for the thread, and hands the lane's chunks back to the board. */
 void lane_join(struct lane *lane);
 
 /* Drives a borrowed lane for one job, until that is done or has to wait, and hands the lane back.

@@ -1,10 +1,12 @@
-/* unruly_caller unmap|fork|signals IPC_ENDPOINT WORKER_PID
+/* unruly_caller unmap|fork|signals|cancel|suspend|descriptors IPC_ENDPOINT WORKER_PID
  *
  * Does to libgpusum what a test cannot do inside Python. It prints nothing if all is well. */
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -13,6 +15,7 @@
 #include "tests/programs/check.h"
 
 #define SIZE (16 * MIB)
+enum { TIMEOUT = 2 };
 
 static gpusum_client *client;
 static pid_t worker;
@@ -162,17 +165,89 @@ static void take_signals(const char *endpoint)
     CHECK(signals_taken, "no signal came");
 }
 
+static void *collect_one(void *completion)
+{
+    size_t count;
+    pthread_cancel(pthread_self());
+    gpusum_wait(client, completion, 1, &count, -1, NULL);
+    pthread_testcancel();
+    return NULL;
+}
+
+/* A thread that is cancelled finishes its call first, and leaves no lock held. */
+static void cancel(void)
+{
+    char *arrays = map_arrays();
+    gpusum_job job = job_in(arrays);
+    job.tag = 7;
+    EXPECT(GPUSUM_OK, gpusum_submit, client, &job, 1);
+    gpusum_completion completion = {0};
+    pthread_t thread;
+    void *result;
+    CHECK(pthread_create(&thread, NULL, collect_one, &completion) == 0, "no thread");
+    CHECK(pthread_join(thread, &result) == 0 && result == PTHREAD_CANCELED, "not cancelled");
+    CHECK(completion.tag == 7 && !completion.error.status, "the call did not finish");
+    add_in(arrays);
+}
+
+/* As with Ctrl-Z, for longer than the timeout. The worker is held too, so the job is under way. */
+static void suspend(void)
+{
+    char *arrays = map_arrays();
+    gpusum_job job = job_in(arrays);
+    kill(worker, SIGSTOP);
+    EXPECT(GPUSUM_OK, gpusum_submit, client, &job, 1);
+    pid_t self = getpid(), child = fork();
+    if (child == 0) {
+        kill(self, SIGSTOP);
+        sleep(TIMEOUT + 1);
+        kill(worker, SIGCONT);
+        kill(self, SIGCONT);
+        _exit(0);
+    }
+    gpusum_completion completion;
+    size_t count;
+    EXPECT(GPUSUM_OK, gpusum_wait, client, &completion, 1, &count, -1);
+    CHECK(waitpid(child, NULL, 0) == child, "%m");
+    CHECK(count == 1 && !completion.error.status, "%s", completion.error.message);
+    check_sum(arrays);
+}
+
+/* Each number of spare descriptors gives an error, until there are enough. */
+static void run_short_of_descriptors(const char *endpoint)
+{
+    gpusum_close(client);
+    struct rlimit before;
+    getrlimit(RLIMIT_NOFILE, &before);
+    gpusum_error err = {.status = GPUSUM_SYSTEM};
+    gpusum_options options = {.size = sizeof options, .lanes = 1};
+    rlim_t limit = 8;
+    for (; err.status == GPUSUM_SYSTEM && limit < 100; limit++) {
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit, before.rlim_max});
+        gpusum_connect(&client, endpoint, &options, &err);
+    }
+    setrlimit(RLIMIT_NOFILE, &before);
+    CHECK(!err.status && limit > 9, "%s", err.message);
+    add_in(map_arrays());
+}
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 4, "see the usage in the source");
     worker = (pid_t)strtol(argv[3], NULL, 10);
     CHECK(worker > 1, "not a worker's pid");
-    gpusum_options options = {.size = sizeof options, .timeout = 2};
+    gpusum_options options = {.size = sizeof options, .timeout = TIMEOUT};
     EXPECT(GPUSUM_OK, gpusum_connect, &client, argv[2], &options);
     if (strcmp(argv[1], "unmap") == 0)
         unmap();
     else if (strcmp(argv[1], "fork") == 0)
         fork_in_mid_job();
+    else if (strcmp(argv[1], "cancel") == 0)
+        cancel();
+    else if (strcmp(argv[1], "suspend") == 0)
+        suspend();
+    else if (strcmp(argv[1], "descriptors") == 0)
+        run_short_of_descriptors(argv[2]);
     else
         take_signals(argv[2]);
     gpusum_close(client);

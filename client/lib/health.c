@@ -1,0 +1,31 @@
+#include "client/lib/health.h"
+
+#include "common/error.h"
+
+/* A lane that is short of descriptors matters only while no other has got through. */
+static bool is_final(const struct health *health, gpusum_status status)
+{
+    return status == GPUSUM_DENIED || status == GPUSUM_PROTOCOL ||
+           (status == GPUSUM_SYSTEM && !health->reached);
+}
+
+gpusum_status health_note(struct health *health, unsigned endpoint, const gpusum_error *trouble)
+{
+    health->troubles[endpoint] = *trouble;
+    if (!trouble->status)
+        health->reached = true;
+    for (unsigned i = 0; i < health->settings->endpoint_count; i++)
+        if (!is_final(health, health->troubles[i].status))
+            return GPUSUM_OK;
+    return trouble->status;
+}
+
+void health_describe(const struct health *health, gpusum_error *err)
+{
+    for (unsigned i = 0; i < health->settings->endpoint_count; i++) {
+        const gpusum_error *trouble = &health->troubles[i];
+        error_set(err, err->status, "%s%s%s: %s", err->message, i ? "; " : "",
+                  health->settings->endpoints[i].name,
+                  trouble->status ? trouble->message : "no answer");
+    }
+}

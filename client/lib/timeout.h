@@ -1,0 +1,54 @@
+/* When jobs time out. Any thread may call these, with no lock.
+ *
+ * Time counts from a job's start or the client's last progress. It starts afresh if the process has
+ * been suspended, as by Ctrl-Z, since no worker is to blame for that. Lanes at work tick often, so
+ * a long gap between ticks gives a suspension away. */
+#ifndef CLIENT_TIMEOUT_H
+#define CLIENT_TIMEOUT_H
+
+#include <stdatomic.h>
+
+#include "common/host.h"
+#include "common/util.h"
+
+struct timeout {
+    nanos length;
+    _Atomic nanos progress_at, resumed_at, ticked_at;
+};
+
+/* The longest that a lane at work may sleep. */
+static inline nanos timeout_tick_length(const struct timeout *timeout)
+{
+    return timeout->length / 4;
+}
+
+/* Returns the time. */
+static inline nanos timeout_tick(struct timeout *timeout)
+{
+    nanos now = clock_now(), gap = now - timeout->ticked_at;
+    if (gap > MAX(2 * timeout_tick_length(timeout), 250 * MILLISECOND))
+        timeout->resumed_at = now;
+    timeout->ticked_at = now;
+    return now;
+}
+
+/* Owns up to a gap that the lane made itself, by waiting for a worker or a name server. */
+static inline void timeout_was_waiting(struct timeout *timeout)
+{
+    timeout->ticked_at = clock_now();
+}
+
+/* When `length` will have passed since `start`, not counting suspension. */
+static inline nanos timeout_after(const struct timeout *timeout, nanos start, nanos length)
+{
+    nanos resumed_at = timeout->resumed_at;
+    return MAX(start, resumed_at) + length;
+}
+
+static inline nanos timeout_of_job(const struct timeout *timeout, nanos start)
+{
+    nanos progress_at = timeout->progress_at;
+    return timeout_after(timeout, MAX(start, progress_at), timeout->length);
+}
+
+#endif
