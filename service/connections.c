@@ -10,8 +10,11 @@
 #include "protocol/wire.h"
 #include "service/log.h"
 
+enum { CHECKS_A_SWEEP = 4 };
+
 struct connection {
     uint64_t number;    /* in order of arrival, from 1; 0 once closed or dropped */
+    uint64_t cookie;    /* the kernel's name for the socket */
     uint64_t delivered; /* bytes of whole messages */
     nanos heard_at;     /* 0 until its first message */
 };
@@ -31,6 +34,34 @@ static void forget(struct connections *connections, int fd)
     }
 }
 
+/* 0 unless `fd` is a stream socket, which the connections of shared blocks are not. */
+static uint64_t cookie_of(int fd)
+{
+    int type = 0;
+    uint64_t cookie = 0;
+    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) == 0 &&
+        type == SOCK_STREAM)
+        getsockopt(fd, SOL_SOCKET, SO_COOKIE, &cookie, &(socklen_t){sizeof cookie});
+    return cookie;
+}
+
+/* The monitor can report an end before its beginning, or not at all. This forgets such a ghost. */
+static bool is_open(struct connections *connections, int fd)
+{
+    const struct connection *connection = find(connections, fd);
+    if (connection && connection->cookie != cookie_of(fd))
+        forget(connections, fd);
+    return find(connections, fd);
+}
+
+void connections_sweep(struct connections *connections)
+{
+    for (int checked = 0, seen = 0; checked < CHECKS_A_SWEEP && seen < connections->size; seen++) {
+        connections->swept = (connections->swept + 1) % connections->size;
+        checked += is_open(connections, connections->swept);
+    }
+}
+
 void connections_drop(struct connections *connections, int fd, enum drop_reason reason)
 {
     static const char *const why[DROP_REASON_COUNT] = {
@@ -38,8 +69,10 @@ void connections_drop(struct connections *connections, int fd, enum drop_reason 
         [DROP_MEMORY] = "resident memory is over its ceiling",
         [DROP_CONNECTIONS] = "there are more than limits.connections",
     };
-    if (!find(connections, fd))
+    if (!is_open(connections, fd))
         return;
+    /* Without a reset, a sender that is waiting for room would wait a minute more. */
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
     shutdown(fd, SHUT_RDWR);
     forget(connections, fd);
     connections->stats->drops[reason]++;
@@ -64,13 +97,12 @@ static bool make_room(struct connections *connections, int fd)
  * locks nobody out. That is the newcomer when all the others are at work. */
 static void admit(struct connections *connections, int fd)
 {
-    if (!make_room(connections, fd)) {
-        shutdown(fd, SHUT_RDWR);
-        return;
-    }
     forget(connections, fd);
+    uint64_t cookie = cookie_of(fd);
+    if (!cookie || !make_room(connections, fd))
+        return;
     struct connection *table = connections->by_fd;
-    table[fd] = (struct connection){.number = ++connections->accepted};
+    table[fd] = (struct connection){.number = ++connections->accepted, .cookie = cookie};
     struct gauge *count = &connections->stats->connections;
     if (count->used >= count->limit) {
         int oldest = fd;
@@ -93,15 +125,16 @@ void connections_update(struct connections *connections)
             forget(connections, (int)event.value);
 }
 
-void connections_heard(struct connections *connections, int fd, size_t bytes, nanos now)
+uint64_t connections_heard(struct connections *connections, int fd, size_t bytes, nanos now)
 {
     if (!find(connections, fd))
         connections_update(connections);
     struct connection *connection = find(connections, fd);
-    if (connection) {
-        connection->delivered += bytes;
-        connection->heard_at = now;
-    }
+    if (!connection)
+        return 0;
+    connection->delivered += bytes;
+    connection->heard_at = now;
+    return connection->cookie;
 }
 
 static bool tcp_counters(int fd, struct tcp_info *info)

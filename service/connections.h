@@ -12,7 +12,7 @@ struct connections {
     void *monitor;
     struct stats *stats;
     struct connection *by_fd;
-    int size;
+    int size, swept;
     uint64_t accepted;
 };
 
@@ -21,8 +21,11 @@ void connections_free(struct connections *connections);
 /* Takes in the monitor's events, and keeps the connections within their limit. */
 void connections_update(struct connections *connections);
 
-/* Notes a whole message. */
-void connections_heard(struct connections *connections, int fd, size_t bytes, nanos now);
+/* Checks a few entries against the kernel, in turn. */
+void connections_sweep(struct connections *connections);
+
+/* Notes a whole message, and returns a number that only its connection has; 0 if that is gone. */
+uint64_t connections_heard(struct connections *connections, int fd, size_t bytes, nanos now);
 
 /* Bytes that the other end has taken; always 0 on ipc. */
 uint64_t connections_bytes_taken(int fd);

@@ -16,8 +16,7 @@ static void reply_with_text(struct dispatch *dispatch, const struct return_addre
         zmq_msg_init(&body);
     else
         memcpy(zmq_msg_data(&body), text, size);
-    peers_reply(dispatch->peers, address->peer, address->delimited,
-                &(struct wire_reply){status, address->id, element}, &body, 0);
+    peers_reply(dispatch->peers, address, status, element, &body, 0);
 }
 
 static void refuse(struct dispatch *dispatch, const struct return_address *address,
@@ -51,8 +50,7 @@ static void answer(struct dispatch *dispatch, struct request *request)
     size_t kept = REQUEST_OVERHEAD + zmq_msg_size(&result);
     peer_refund(address.peer, cost - kept);
     dispatch->stats->requests[GPUSUM_OK]++;
-    peers_reply(dispatch->peers, address.peer, address.delimited,
-                &(struct wire_reply){GPUSUM_OK, address.id, 0}, &result, kept);
+    peers_reply(dispatch->peers, &address, GPUSUM_OK, 0, &result, kept);
 }
 
 /* A small sum takes less time here than waking another thread would. */
@@ -122,7 +120,7 @@ static gpusum_status serve(struct dispatch *dispatch, const struct wire_request 
 
 void dispatch_message(struct dispatch *dispatch, struct message *message)
 {
-    struct peer *peer = peers_sender(dispatch->peers, &message->sender, message->fd);
+    struct peer *peer = peers_sender(dispatch->peers, message);
     if (!peer) {
         log_limited(LOG_LEVEL_ERROR, "dropped a request: out of memory");
         return;
@@ -132,7 +130,7 @@ void dispatch_message(struct dispatch *dispatch, struct message *message)
     gpusum_error err;
     gpusum_status status =
         wire_decode_request(&wire, message->views, message->count, weights, &err);
-    struct return_address address = {peer, wire.id, message->delimited};
+    struct return_address address = {peer, message->connection, wire.id, message->delimited};
     if (status || serve(dispatch, &wire, message, &address, &err))
         refuse(dispatch, &address, &err);
 }
@@ -153,6 +151,7 @@ void dispatch_abandon(struct dispatch *dispatch, const char *why)
 {
     gpusum_error err;
     error_set(&err, GPUSUM_DEVICE, "%s", why);
+    queue_fail(dispatch->engine->queue, &err); /* so that it starts no more pieces */
     LIST_EACH (struct request, request, &dispatch->queued, link)
         refuse(dispatch, &request->address, &err);
 }

@@ -71,11 +71,13 @@ static void *reload_on_sighup(void *arg)
     for (int number; sigwait(&hangup, &number) == 0 && !engine->stopping;) {
         if (engine->stats->state > WORKER_READY)
             continue;
-        sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / MICROSECOND);
+        if (engine->stats->state == WORKER_READY)
+            sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() / MICROSECOND);
         gpusum_error err;
         if (reload(engine, &err))
             log_error("keeping the old settings: %s", err.message);
-        sd_notify(0, "READY=1");
+        if (engine->stats->state == WORKER_READY)
+            sd_notify(0, "READY=1");
     }
     return NULL;
 }

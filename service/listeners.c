@@ -138,13 +138,16 @@ static void unlink_beside(const struct listener *listener, const char *suffix)
 void listeners_unlink(struct listeners *listeners)
 {
     for (size_t i = 0; i < listeners->count; i++) {
-        const struct listener *listener = &listeners->items[i];
+        struct listener *listener = &listeners->items[i];
+        if (!*listener->path)
+            continue;
         if (listener->bound)
             unlink_beside(listener, "");
         if (listener->share_fd >= 0)
             unlink_beside(listener, WIRE_SHARE_SUFFIX);
         if (listener->lock_fd >= 0)
             unlink_beside(listener, LOCK_SUFFIX);
+        *listener->path = '\0'; /* from here on it may be another worker's */
     }
 }
 

@@ -6,6 +6,9 @@
 
 #define PATIENCE_WHEN_SHORT SECOND
 
+/* Errors and other text are not charged, so this many unread replies can fill memory unseen. */
+enum { FLOOD = 20000 };
+
 /* Longer than the library's longest pause after "busy". */
 #define CLAIM_LASTS (250 * MILLISECOND)
 
@@ -49,13 +52,14 @@ static struct peer *add_peer(struct peers *peers, struct wire_frame id)
     return peer;
 }
 
-struct peer *peers_sender(struct peers *peers, zmq_msg_t *id, int fd)
+struct peer *peers_sender(struct peers *peers, struct message *message)
 {
-    struct wire_frame key = {zmq_msg_data(id), zmq_msg_size(id)};
+    struct wire_frame key = {zmq_msg_data(&message->sender), zmq_msg_size(&message->sender)};
     struct peer **found = tfind(&key, &peers->by_id, compare_ids);
     struct peer *peer = found ? *found : add_peer(peers, key);
     if (peer) {
-        peer->fd = fd;
+        peer->fd = message->fd;
+        peer->connection = message->connection ? message->connection : peer->connection;
         peer->requests++;
     }
     return peer;
@@ -106,12 +110,21 @@ static void parcel_gone(void *data, void *hint)
     free(parcel);
 }
 
-/* A reply that cannot be sent, for want of memory or of its connection, is dropped whole. */
-void peers_reply(struct peers *peers, struct peer *peer, bool delimited,
-                 const struct wire_reply *reply, zmq_msg_t *body, size_t cost)
+/* ZeroMQ's routing ids start with a zero byte. A client that chose its own may have come back
+ * under it. It would take an old reply for the answer to its new request. */
+static bool has_moved_on(const struct return_address *address)
 {
+    const struct peer *peer = address->peer;
+    return peer->id_bytes[0] != 0 && peer->connection != address->connection;
+}
+
+/* A reply that cannot be sent, for want of memory or of its connection, is dropped whole. */
+void peers_reply(struct peers *peers, const struct return_address *address, gpusum_status status,
+                 uint64_t element, zmq_msg_t *body, size_t cost)
+{
+    struct peer *peer = address->peer;
     peer->replies++;
-    struct parcel *parcel = malloc(sizeof *parcel);
+    struct parcel *parcel = has_moved_on(address) ? NULL : malloc(sizeof *parcel);
     if (!parcel) {
         reply_gone(peer, body, cost);
         return;
@@ -129,9 +142,9 @@ void peers_reply(struct peers *peers, struct peer *peer, bool delimited,
         return;
     }
     unsigned char header[WIRE_REPLY_SIZE];
-    wire_encode_reply(header, reply);
+    wire_encode_reply(header, &(struct wire_reply){status, address->id, element});
     zmqx_send_copy(peers->socket, peer->id.data, peer->id.size, true);
-    if (delimited)
+    if (address->delimited)
         zmqx_send_copy(peers->socket, "", 0, true);
     zmqx_send_copy(peers->socket, header, sizeof header, true);
     zmqx_send(peers->socket, &frame, false);
@@ -163,6 +176,8 @@ void peers_watch(struct peers *peers, struct connections *connections, nanos ela
             list_remove(&peer->link);
             tdelete(peer, &peers->by_id, compare_ids);
             free(peer);
+        } else if (short_of_memory && peer->replies - peer->replies_gone > FLOOD) {
+            connections_drop(connections, peer->fd, DROP_MEMORY);
         } else if (time_stalled(peer, elapsed) >= patience) {
             connections_drop(connections, peer->fd, DROP_STALLED);
             peer->stalled_for = 0;

@@ -5,10 +5,9 @@
 #ifndef SERVICE_PEERS_H
 #define SERVICE_PEERS_H
 
-#include "common/zmqx.h"
-#include "protocol/wire.h"
 #include "service/connections.h"
 #include "service/queue.h"
+#include "service/router.h"
 
 struct peer {
     struct wire_frame id; /* first, as the key in the tree */
@@ -16,6 +15,7 @@ struct peer {
     struct gauge *memory;
     struct flow flow;
     int fd;
+    uint64_t connection;
 
     atomic_size_t held; /* bytes */
     uint64_t requests;
@@ -25,6 +25,13 @@ struct peer {
     uint64_t progress; /* grows whenever it reads */
     nanos stalled_for;
     unsigned char id_bytes[];
+};
+
+/* Where a reply goes. */
+struct return_address {
+    struct peer *peer;
+    uint64_t connection, id;
+    bool delimited;
 };
 
 struct peers {
@@ -47,7 +54,7 @@ void peers_free(struct peers *peers);
 
 /* Finds or adds the sender of a request, which then needs exactly one peers_reply. NULL when out of
  * memory. */
-struct peer *peers_sender(struct peers *peers, zmq_msg_t *id, int fd);
+struct peer *peers_sender(struct peers *peers, struct message *message);
 
 /* Charges `cost` if it is within the peer's share. */
 bool peers_admit(struct peers *peers, struct peer *peer, size_t cost);
@@ -55,8 +62,8 @@ bool peers_admit(struct peers *peers, struct peer *peer, size_t cost);
 void peer_refund(struct peer *peer, size_t cost);
 
 /* Sends a reply and takes `body` over. `cost` is refunded once the reply is gone. */
-void peers_reply(struct peers *peers, struct peer *peer, bool delimited,
-                 const struct wire_reply *reply, zmq_msg_t *body, size_t cost);
+void peers_reply(struct peers *peers, const struct return_address *address, gpusum_status status,
+                 uint64_t element, zmq_msg_t *body, size_t cost);
 
 /* Forgets the peers that have nothing here, and drops those that have read nothing for `patience`;
  * much sooner if others are short of memory. */

@@ -4,18 +4,10 @@
 #define SERVICE_REQUEST_H
 
 #include "service/blocks.h"
-#include "service/router.h"
-#include "service/task.h"
+#include "service/peers.h"
 
 /* Bytes charged for our records and libzmq's, so that tiny requests are bounded too. */
 enum { REQUEST_OVERHEAD = 1024, OPERAND_OVERHEAD = 192 };
-
-/* Where a reply goes. */
-struct return_address {
-    struct peer *peer;
-    uint64_t id;
-    bool delimited;
-};
 
 struct request {
     struct task task;

@@ -32,8 +32,9 @@ static size_t measure(const struct resident *resident)
         return 0;
     strtoull(at, &at, 10);
     size_t pages = strtoull(at, &at, 10), shared = strtoull(at, &at, 10);
-    return resident->stats->resident_memory.used =
-               (pages - MIN(pages, shared)) * (size_t)getpagesize();
+    size_t bytes = (pages - MIN(pages, shared)) * (size_t)getpagesize();
+    resident->stats->resident_memory.used = bytes;
+    return bytes;
 }
 
 static size_t ceiling(const struct resident *resident)
@@ -42,7 +43,8 @@ static size_t ceiling(const struct resident *resident)
     size_t bytes = resident->allowance;
     for (unsigned i = 0; i < stats->device_count; i++)
         bytes += stats->devices[i].pinned;
-    return stats->resident_memory.limit = bytes;
+    stats->resident_memory.limit = bytes;
+    return bytes;
 }
 
 gpusum_status resident_open(struct resident *resident, struct stats *stats, gpusum_error *err)

@@ -11,6 +11,9 @@
 
 enum { HANDSHAKE_MS = 5000 };
 
+/* What ZMTP and CURVE add to a frame. */
+enum { MOST_FRAMING = 9 + 33 };
+
 /* The frames of a ZAP request, as ZeroMQ's RFC 27 has them for CURVE. */
 enum {
     ZAP_VERSION,
@@ -32,6 +35,8 @@ static bool require_keys(struct router *router, const struct key *secret)
            zmq_setsockopt(router->socket, ZMQ_CURVE_SECRETKEY, secret, sizeof *secret) == 0;
 }
 
+/* Without a handover, libzmq would hoard for good all that a second client of one routing id sent.
+ */
 static bool open_sockets(struct router *router, const struct config *config)
 {
     unsigned threads = config->io_threads ? config->io_threads : clamp(host_cores() / 2, 2, 8);
@@ -41,7 +46,7 @@ static bool open_sockets(struct router *router, const struct config *config)
            (router->socket = zmqx_socket(router->context, ZMQ_ROUTER)) &&
            zmq_setsockopt(router->socket, ZMQ_MAXMSGSIZE, &frame_limit, sizeof frame_limit) == 0 &&
            zmqx_set(router->socket, ZMQ_HANDSHAKE_IVL, HANDSHAKE_MS) &&
-           zmqx_keep_alive(router->socket) &&
+           zmqx_set(router->socket, ZMQ_ROUTER_HANDOVER, 1) && zmqx_keep_alive(router->socket) &&
            (router->monitor = zmqx_monitor(router->context, router->socket,
                                            ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_DISCONNECTED)) &&
            (!config->security.key || require_keys(router, &config->security.secret));
@@ -131,7 +136,7 @@ bool router_receive(struct router *router, struct message *message)
         zmq_msg_init(frame);
         more = zmqx_receive(router->socket, frame) && zmq_msg_more(frame);
         size_t size = zmq_msg_size(frame);
-        message->bytes += size;
+        message->bytes += size + MOST_FRAMING;
         if (!message->count)
             message->fd = zmq_msg_get(frame, ZMQ_SRCFD);
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include <systemd/sd-daemon.h>
@@ -184,7 +185,8 @@ static bool take_messages(struct server *server)
         if (!router_receive(&server->router, message))
             return false;
         server->active_at = clock_now();
-        connections_heard(&server->connections, message->fd, message->bytes, server->active_at);
+        message->connection =
+            connections_heard(&server->connections, message->fd, message->bytes, server->active_at);
         dispatch_message(&server->dispatch, message);
         message_close(message);
     }
@@ -196,23 +198,27 @@ static void tick(struct server *server, nanos now)
 {
     const struct limits_config *limits = &server->config->limits;
     connections_update(&server->connections);
+    connections_sweep(&server->connections);
     bool tidying = resident_watch(&server->resident, &server->connections, TICK,
                                   now - server->active_at < 2 * TICK);
     peers_watch(&server->peers, &server->connections, TICK, limits->stall,
                 resident_is_over(&server->resident));
     queue_watch(server->engine.queue, TICK, limits->device);
-    if (now >= server->abandon_at && !server->abandoned && !list_empty(&server->dispatch.queued))
-        abandon(server, "the worker stopped with sums unfinished after limits.drain");
 
     bool needed = tidying || server->stats.connections.used || !list_empty(&server->peers.all) ||
                   server->leave_at != NEVER;
     server->tick_at = needed ? now + TICK : NEVER;
 }
 
-static bool drained(const struct server *server, nanos now)
+static bool drained(struct server *server, nanos now)
 {
     if (server->leave_at == NEVER)
         return false;
+    if (now >= server->abandon_at) {
+        server->abandon_at = NEVER;
+        if (!server->abandoned && !list_empty(&server->dispatch.queued))
+            abandon(server, "the worker stopped with sums unfinished after limits.drain");
+    }
     bool quiet = !server->stats.connections.used || now - server->active_at >= QUIET;
     return now >= server->leave_at || (quiet && peers_settled(&server->peers));
 }
@@ -234,7 +240,7 @@ static void serve(struct server *server)
             connections_update(&server->connections);
             server->active_at = now;
         }
-        if (sources[FROM_QUEUE].revents)
+        if (sources[FROM_QUEUE].revents && !server->abandoned)
             collect(server);
         if (now >= server->tick_at)
             tick(server, now);
@@ -243,9 +249,23 @@ static void serve(struct server *server)
         bool more = take_messages(server);
         if (server->active_at >= now || server->leave_at != NEVER)
             server->tick_at = MIN(server->tick_at, now + TICK);
-        poll(sources, SOURCE_COUNT,
-             more ? 0 : clock_poll_timeout(MIN(server->tick_at, server->leave_at)));
+        nanos wake_at = MIN(server->tick_at, MIN(server->abandon_at, server->leave_at));
+        poll(server->sources, SOURCE_COUNT, more ? 0 : clock_poll_timeout(wake_at));
     }
+}
+
+static void exit_now(int signal)
+{
+    (void)signal;
+    _exit(EXIT_SUCCESS);
+}
+
+/* Tidying up may wait for CUDA, and is not worth outstaying limits.drain for. 0 calls it off. */
+static void exit_after(nanos time)
+{
+    signal(SIGALRM, exit_now);
+    struct itimerval timer = {.it_value = {time / SECOND, time % SECOND / MICROSECOND}};
+    setitimer(ITIMER_REAL, &timer, NULL);
 }
 
 gpusum_status server_run(const struct config *config, const struct config_source *source,
@@ -264,13 +284,14 @@ gpusum_status server_run(const struct config *config, const struct config_source
         announce(server);
         serve(server);
         log_info("stopped");
-        if (server->abandoned || !list_empty(&server->dispatch.queued)) {
-            trace_finish(trace);
-            listeners_unlink(&server->listeners);
+        trace_finish(trace);
+        listeners_unlink(&server->listeners);
+        if (server->abandoned)
             _exit(server->stats.state == WORKER_FAILED ? EXIT_FAILURE : EXIT_SUCCESS);
-        }
+        exit_after(MAX(server->leave_at - clock_now(), MILLISECOND));
     }
     stop(server);
+    exit_after(0);
     free(server);
     return status;
 }

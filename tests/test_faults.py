@@ -171,7 +171,7 @@ def test_a_block_that_a_frozen_worker_may_write_is_never_used_again(slow_worker,
     assert_same(client.add(a[:999], b[:999]), SUM[:999])
 
 
-@pytest.mark.parametrize("habit", ["unmap", "fork", "signals"])
+@pytest.mark.parametrize("habit", ["unmap", "fork", "signals", "cancel", "suspend", "descriptors"])
 def test_an_unruly_caller(start_worker, habit):
     worker = start_worker("standin")
     result = run("unruly_caller", habit, worker.ipc, worker.pid)
@@ -256,6 +256,24 @@ def test_sigterm_answers_what_was_admitted_and_turns_the_rest_away(start_worker,
         assert_same(reply.array(np.float32), expected(pair))
     assert worker.process.wait(30) == 0
     assert not worker.ipc_path.exists()
+
+
+@pytest.mark.parametrize("drain", ["200ms", "2s"])
+def test_sums_that_outlast_the_drain_are_answered_too(start_worker, keep, drain):
+    worker = start_worker("standin", env={"STANDIN_SLOW_GPU_US": "20000"}, limits={"drain": drain})
+    wire, chatty, pair = keep(Wire(worker.ipc)), keep(Wire(worker.tcp)), judge.operands("u8", 9)
+    for id in range(400):
+        wire.send(request(pair, id=id, overflow=1))
+    wire.send(request(pair, id=400, operands=0))
+    replies = []
+    while (reply := wire.receive()).id != 400:
+        replies.append(reply)
+    worker.signal(signal.SIGTERM)
+    wait_for(lambda: chatty.send([b"hello"]) or not worker.alive, "the exit", 15)
+    replies += [wire.receive() for _ in range(400 - len(replies))]
+    assert sorted(reply.id for reply in replies) == list(range(400))
+    assert {reply.status for reply in replies} == {"ok", "device"}
+    assert worker.process.returncode == 0
 
 
 def test_no_client_can_hold_up_the_exit(start_worker, keep):
