@@ -234,7 +234,8 @@ gpusum_status wire_decode_reply(struct wire_reply *reply, struct wire_frame head
 }
 
 gpusum_status wire_check_reply(const struct wire_reply *reply, size_t body_size,
-                               const struct wire_request *request, bool shared_result, gpusum_error *err)
+                               const struct wire_request *request, bool shared_result,
+                               gpusum_error *err)
 {
     if (reply->status == GPUSUM_RANGE &&
         (reply->element >= request->count || type_kind(request->spec.out_type) == TYPE_FLOAT))

@@ -77,6 +77,7 @@ gpusum_status wire_decode_reply(struct wire_reply *reply, struct wire_frame head
 
 /* Checks that a decoded reply and the size of its body are a possible answer to `request`. */
 gpusum_status wire_check_reply(const struct wire_reply *reply, size_t body_size,
-                               const struct wire_request *request, bool shared_result, gpusum_error *err);
+                               const struct wire_request *request, bool shared_result,
+                               gpusum_error *err);
 
 #endif
