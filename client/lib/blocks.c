@@ -100,6 +100,7 @@ gpusum_status blocks_alloc(struct blocks *blocks, size_t bytes, void **pointer, 
     bool shared = settings->endpoint_count == 1 && settings->endpoints[0].path;
     gpusum_status status = shared ? map_shared(blocks, block, err) : map_ordinary(block, err);
 
+    blocks->any = true;
     pthread_mutex_lock(&blocks->lock);
     if (!status && !tsearch(block, &blocks->by_address, compare_ranges))
         status = FAIL(err, GPUSUM_SYSTEM, "out of memory");
@@ -136,8 +137,11 @@ gpusum_status blocks_use(struct blocks *blocks, const void *data, size_t bytes, 
                          gpusum_error *err)
 {
     gpusum_status status = GPUSUM_OK;
+    *used = NULL;
+    if (!blocks->any)
+        return status;
     pthread_mutex_lock(&blocks->lock);
-    struct block *block = blocks->by_address ? find(blocks, data, bytes) : NULL;
+    struct block *block = find(blocks, data, bytes);
     if (block &&
         (bytes > block->size || (uintptr_t)data - (uintptr_t)block->data > block->size - bytes))
         status =

@@ -25,6 +25,7 @@ struct blocks {
     const struct settings *settings;
     int stop_fd;
     atomic_uint_fast64_t epoch; /* counts attachments */
+    atomic_bool any;            /* ever; a client that has none spares its jobs the lock */
     pthread_mutex_t lock;
     void *by_address;
 };

@@ -112,8 +112,7 @@ void board_close(struct board *board)
     if (!board->settings)
         return;
     fail_backlog(board, NEVER, &(gpusum_error){.status = GPUSUM_TIMEOUT});
-    LIST_EACH (struct job, job, &board->done, link)
-        job_free(job);
+    jobs_free(&board->done);
     for (unsigned i = 0; i < board->crew.count; i++)
         close(board->crew.seats[i].bell);
     if (board->done_fd >= 0)

@@ -134,12 +134,12 @@ void gpusum_close(gpusum_client *client)
 gpusum_status gpusum_sum(gpusum_client *client, const gpusum_job *job, gpusum_error *err)
 {
     ENTER(err);
-    struct job *accepted;
+    struct link accepted;
     gpusum_status status;
     if ((status = check_call(client, __func__, job, err)) ||
-        (status = job_new(&accepted, job, &client->blocks, err)))
+        (status = jobs_new(&accepted, job, 1, &client->blocks, err)))
         return status;
-    return run_blocking(client, accepted, NULL, err);
+    return run_blocking(client, LIST_FIRST(&accepted, struct job, link), NULL, err);
 }
 
 gpusum_status gpusum_add(gpusum_client *client, gpusum_type type, const void *a, const void *b,
@@ -158,18 +158,11 @@ gpusum_status gpusum_submit(gpusum_client *client, const gpusum_job *jobs, size_
         return FAIL(err, GPUSUM_LIMIT, "a batch has at most %d jobs, not %zu", GPUSUM_MAX_JOBS,
                     count);
     struct link accepted;
-    list_init(&accepted);
-    for (size_t i = 0; !status && i < count; i++) {
-        struct job *job;
-        if ((status = job_new(&job, &jobs[i], &client->blocks, err)))
-            error_set(err, status, "job %zu: %s", i, err->message);
-        else
-            list_append(&accepted, &job->link);
-    }
-    if (!status && !(status = board_submit(&client->board, &accepted, count, err)))
-        return GPUSUM_OK;
-    LIST_EACH (struct job, job, &accepted, link)
-        job_free(job);
+    if (status || (status = jobs_new(&accepted, jobs, count, &client->blocks, err)))
+        return status;
+    status = board_submit(&client->board, &accepted, count, err);
+    if (status)
+        jobs_free(&accepted);
     return status;
 }
 

@@ -9,6 +9,12 @@
 /* Up to this size an operand, copying pairs together costs less than sending each. */
 #define MOST_PACKED (64 * KIB)
 
+/* One allocation holds all the jobs of a call, end to end, and goes with the last of them. */
+struct batch {
+    atomic_size_t holders;
+    _Alignas(struct job) char jobs[];
+};
+
 static gpusum_status read_spec(struct sum_spec *spec, const gpusum_job *request, gpusum_error *err)
 {
     if (request->reserved[0] || request->reserved[1])
@@ -52,52 +58,100 @@ static gpusum_status take_array(struct job *job, unsigned index, const void *dat
     return GPUSUM_OK;
 }
 
-static struct job *allocate(enum wire_operation operation, const struct sum_spec *spec,
-                            size_t count)
+/* Enough for any request that turns out to be valid. */
+static size_t job_size(const gpusum_job *request)
 {
-    size_t arrays = (spec->operands + 1) * sizeof(struct array);
-    size_t weights = spec->weights ? spec->operands * sizeof(double) : 0;
-    struct job *job = malloc(sizeof *job + arrays + weights);
-    if (!job)
-        return NULL;
-    *job = (struct job){.operation = operation, .spec = *spec, .count = count};
-    list_init(&job->link);
-    memset(job->arrays, 0, arrays);
-    if (weights)
-        job->spec.weights = memcpy((char *)job->arrays + arrays, spec->weights, weights);
-    return job;
+    size_t operands = request->operands ? MIN(request->operand_count, GPUSUM_MAX_OPERANDS) : 2;
+    return sizeof(struct job) + (operands + 1) * sizeof(struct array) +
+           (request->weights ? operands * sizeof(double) : 0);
 }
 
-gpusum_status job_new(struct job **made, const gpusum_job *request, struct blocks *blocks,
-                      gpusum_error *err)
+/* Starts with one hold, which is its maker's. */
+static struct batch *batch_new(size_t size)
+{
+    struct batch *batch = malloc(sizeof *batch + size);
+    if (batch)
+        atomic_init(&batch->holders, 1);
+    return batch;
+}
+
+static void batch_release(struct batch *batch)
+{
+    if (--batch->holders == 0)
+        free(batch);
+}
+
+static const void *array_of(const gpusum_job *request, unsigned index, unsigned operands)
+{
+    if (index == operands)
+        return request->out;
+    return request->operands ? request->operands[index] : index ? request->b : request->a;
+}
+
+static gpusum_status accept_job(struct job *job, const gpusum_job *request, struct blocks *blocks,
+                                gpusum_error *err)
 {
     struct sum_spec spec;
     if (read_spec(&spec, request, err))
         return GPUSUM_INVALID;
-    struct job *job = allocate(WIRE_SUM, &spec, request->count);
-    if (!job)
-        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    job->tag = request->tag;
-    job->packable = sum_is_pair(&spec) && job->count * type_size(spec.type) <=
-                                              MIN(MOST_PACKED, blocks->settings->chunk_size);
+    size_t bytes = request->count * type_size(spec.type);
+    *job = (struct job){
+        .operation = WIRE_SUM,
+        .spec = spec,
+        .count = request->count,
+        .tag = request->tag,
+        .packable = sum_is_pair(&spec) && bytes <= MIN(MOST_PACKED, blocks->settings->chunk_size),
+    };
+    unsigned arrays = spec.operands + 1;
+    memset(job->arrays, 0, arrays * sizeof *job->arrays);
+    if (spec.weights)
+        job->spec.weights =
+            memcpy(&job->arrays[arrays], spec.weights, spec.operands * sizeof(double));
 
-    const void *pair[] = {request->a, request->b};
-    const void *const *operands = request->operands ? request->operands : pair;
-    for (unsigned i = 0; job->count && i <= spec.operands; i++) {
-        const void *data = i < spec.operands ? operands[i] : request->out;
-        if (take_array(job, i, data, request->out, blocks, err)) {
-            job_free(job);
+    for (unsigned i = 0; bytes && i < arrays; i++) {
+        if (take_array(job, i, array_of(request, i, spec.operands), request->out, blocks, err)) {
+            job_release(job);
             return GPUSUM_INVALID;
         }
     }
-    *made = job;
     return GPUSUM_OK;
 }
 
-gpusum_status job_new_query(struct job **job, enum wire_operation operation, gpusum_error *err)
+gpusum_status jobs_new(struct link *jobs, const gpusum_job *requests, size_t count,
+                       struct blocks *blocks, gpusum_error *err)
 {
-    *job = allocate(operation, &(struct sum_spec){0}, 1);
-    return *job ? GPUSUM_OK : FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    size_t size = 0, made = 0;
+    for (size_t i = 0; i < count; i++)
+        size += job_size(&requests[i]);
+    struct batch *batch = batch_new(size);
+    if (!batch)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    list_init(jobs);
+    for (char *at = batch->jobs; made < count; at += job_size(&requests[made++])) {
+        struct job *job = (struct job *)at;
+        if (accept_job(job, &requests[made], blocks, err))
+            break;
+        job->batch = batch;
+        list_append(jobs, &job->link);
+    }
+    batch->holders += made;
+    if (made < count)
+        jobs_free(jobs);
+    batch_release(batch);
+    if (made < count && count > 1)
+        error_set(err, GPUSUM_INVALID, "job %zu: %s", made, err->message);
+    return made < count ? GPUSUM_INVALID : GPUSUM_OK;
+}
+
+gpusum_status job_new_query(struct job **made, enum wire_operation operation, gpusum_error *err)
+{
+    struct batch *batch = batch_new(sizeof(struct job) + sizeof(struct array));
+    if (!batch)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    struct job *job = *made = (struct job *)batch->jobs;
+    *job = (struct job){.batch = batch, .operation = operation, .count = 1};
+    job->arrays[0] = (struct array){0};
+    return GPUSUM_OK;
 }
 
 bool job_adds_in_shared_place(const struct job *job)
@@ -144,5 +198,11 @@ void job_free(struct job *job)
 {
     job_release(job);
     free(job->text);
-    free(job);
+    batch_release(job->batch);
+}
+
+void jobs_free(struct link *jobs)
+{
+    LIST_EACH (struct job, job, jobs, link)
+        job_free(job);
 }

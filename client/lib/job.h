@@ -12,6 +12,7 @@ struct array {
 };
 
 struct job {
+    struct batch *batch; /* its memory */
     enum wire_operation operation;
     struct sum_spec spec;
     size_t count;  /* 1 for a ping or an info, so that they are cut and finished like a sum */
@@ -31,8 +32,9 @@ struct job {
     struct array arrays[]; /* the operands and then the result; the weights follow */
 };
 
-gpusum_status job_new(struct job **job, const gpusum_job *request, struct blocks *blocks,
-                      gpusum_error *err);
+/* Checks the requests, and makes a list of them all or of none. */
+gpusum_status jobs_new(struct link *jobs, const gpusum_job *requests, size_t count,
+                       struct blocks *blocks, gpusum_error *err);
 
 /* A ping or an info. */
 gpusum_status job_new_query(struct job **job, enum wire_operation operation, gpusum_error *err);
@@ -54,5 +56,6 @@ void job_release(struct job *job);
 gpusum_status job_outcome(const struct job *job, gpusum_error *err);
 
 void job_free(struct job *job);
+void jobs_free(struct link *jobs);
 
 #endif
