@@ -21,7 +21,7 @@ static gpusum_status open_rig(struct rig **rig, const struct device *device,
     *rig = malloc(sizeof **rig);
     if (!*rig)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    **rig = (struct rig){device, threads, LEAST_PIECE};
+    **rig = (struct rig){device, threads, threads, LEAST_PIECE};
     device->stats->slots += threads;
     return GPUSUM_OK;
 }

@@ -21,6 +21,7 @@ struct device {
 struct rig {
     const struct device *device;
     unsigned threads;
+    unsigned width;     /* how many pieces it works on at once; its other threads' pieces wait */
     size_t least_piece; /* in bytes of operands and result: less is not worth another thread */
 };
 

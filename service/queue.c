@@ -86,11 +86,13 @@ void queue_push(struct queue *queue, struct flow *flow, struct task *task)
     pthread_mutex_unlock(&queue->lock);
 }
 
-/* Pieces shrink as the backlog runs out, so that all threads finish together. */
+/* Pieces shrink as the backlog runs out, so that all threads finish together. A device that has the
+ * queue to itself shrinks them later, as it has no other to wait for. */
 static uint64_t piece_length(const struct queue *queue, const struct rig *rig,
                              const struct task *task)
 {
-    uint64_t bytes = MAX(queue->backlog / queue->taker_count, rig->least_piece);
+    size_t ways = queue->taker_count == rig->threads ? rig->width : queue->taker_count;
+    uint64_t bytes = MAX(queue->backlog / ways, rig->least_piece);
     uint64_t share = roundup(howmany(bytes, sum_element_bytes(&task->spec)), PIECE_STEP);
     uint64_t left = task->count - task->issued;
     if (left < share + share / 2)

@@ -122,7 +122,7 @@ static gpusum_status open_rig(struct rig **rig, const struct device *device,
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     size_t slot_size = config->slot_size / OPERAND_ALIGNMENT * OPERAND_ALIGNMENT;
     *gpu = (struct gpu_rig){
-        .rig = {device, threads, LEAST_PIECE},
+        .rig = {device, threads, config->streams, LEAST_PIECE},
         .block_size = config->block_size,
         .slot_count = config->streams,
         .slot_in = clamp(ROOMY_SLOT_IN, 2 * slot_size, 8 * slot_size),
