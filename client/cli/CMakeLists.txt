@@ -7,11 +7,8 @@ target_link_libraries(formats PUBLIC protocol PkgConfig::jansson)
 add_executable(gpu-sum
   add/add.c add/input.c add/options.c add/output.c add/plan.c add/progress.c
   add/reorder.c add/slab.c add/stream.c add/team.c add/window.c
-  bench.c bench_arrays.c bench_client.c bench_options.c bench_report.c bench_threads.c
-  cli.c
-  info.c
-  keygen.c
-  main.c
+  bench/arrays.c bench/bench.c bench/client.c bench/options.c bench/report.c bench/threads.c
+  cli.c info.c keygen.c main.c
 )
 target_link_libraries(gpu-sum PRIVATE gpusum_static formats kernels_cpu PkgConfig::zmq)
 install(TARGETS gpu-sum COMPONENT client)

@@ -1,8 +1,8 @@
 /* gpu-sum bench. Each row is warmed up, has its results poisoned, is timed, and is then checked. */
 #include <time.h>
 
-#include "client/cli/bench_report.h"
-#include "client/cli/bench_threads.h"
+#include "client/cli/bench/report.h"
+#include "client/cli/bench/threads.h"
 #include "client/cli/info.h"
 #include "common/error.h"
 

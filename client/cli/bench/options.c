@@ -1,4 +1,4 @@
-#include "client/cli/bench_options.h"
+#include "client/cli/bench/options.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "client/cli/bench_client.h"
+#include "client/cli/bench/client.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "client/cli/bench_threads.h"
+#include "client/cli/bench/threads.h"
 
 #include <stdlib.h>
 

@@ -1,10 +1,10 @@
-#include "client/cli/bench_arrays.h"
+#include "client/cli/bench/arrays.h"
 
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/bench_threads.h"
+#include "client/cli/bench/threads.h"
 #include "common/error.h"
 #include "common/host.h"
 #include "common/util.h"

@@ -2,7 +2,7 @@
 #ifndef CLIENT_CLI_BENCH_CLIENT_H
 #define CLIENT_CLI_BENCH_CLIENT_H
 
-#include "client/cli/bench_arrays.h"
+#include "client/cli/bench/arrays.h"
 #include "common/host.h"
 
 /* What one row measures. */

@@ -4,8 +4,8 @@
 
 #include <jansson.h>
 
-#include "client/cli/bench_client.h"
-#include "client/cli/bench_options.h"
+#include "client/cli/bench/client.h"
+#include "client/cli/bench/options.h"
 
 /* What was seen around the timed run of a row, beside what its clients hold. */
 struct bench_observed {
