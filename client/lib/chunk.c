@@ -10,8 +10,22 @@
 /* libzmq copies smaller frames into its batch anyway. */
 #define LEND_FROM (8 * KIB)
 
-/* An output this large has left the caches before its caller reads it. */
-#define STREAM_FROM (16 * MIB)
+/* An output this large has left the caches before its caller reads it. So have those of a batch
+ * that fills packs this large, though each must be worth a fence. */
+#define STREAM_JOB (16 * MIB)
+#define STREAM_PACK (512 * KIB)
+#define STREAM_PART (2 * KIB)
+
+static void copy(const struct chunk *chunk, char *to, const char *from, size_t bytes)
+{
+    const struct job *job = chunk->jobs[0];
+    size_t size = type_size(job->spec.out_type);
+    if (chunk_is_pack(chunk) ? chunk->count * size >= STREAM_PACK && bytes >= STREAM_PART
+                             : job->count * size >= STREAM_JOB)
+        copy_streaming(to, from, bytes);
+    else
+        memcpy(to, from, bytes);
+}
 
 struct block *chunk_shared_out(const struct chunk *chunk)
 {
@@ -61,8 +75,8 @@ static void send_pack(struct chunk *chunk, void *socket)
     size_t size = type_size(request.spec.type), bytes = chunk->count * size;
     char *at = chunk->pack;
     for (int operand = 0; operand < 2; operand++)
-        for (size_t i = 0; i < chunk->job_count; i++)
-            at = mempcpy(at, chunk->jobs[i]->arrays[operand].data, chunk->jobs[i]->count * size);
+        for (size_t i = 0; i < chunk->job_count; at += chunk->jobs[i++]->count * size)
+            copy(chunk, at, chunk->jobs[i]->arrays[operand].data, chunk->jobs[i]->count * size);
     send_header(socket, &request, true);
     send_operand(chunk, socket, chunk->pack, bytes, true);
     send_operand(chunk, socket, chunk->pack + bytes, bytes, false);
@@ -148,15 +162,11 @@ static void scatter(const struct chunk *chunk, const char *result)
     const struct job *job = chunk->jobs[0];
     size_t size = type_size(job->spec.out_type);
     if (!chunk_is_pack(chunk)) {
-        char *out = start_of(chunk, job->spec.operands);
-        if (job->count * size >= STREAM_FROM)
-            copy_streaming(out, result, chunk->count * size);
-        else
-            memcpy(out, result, chunk->count * size);
+        copy(chunk, start_of(chunk, job->spec.operands), result, chunk->count * size);
         return;
     }
     for (size_t i = 0; i < chunk->job_count; result += chunk->jobs[i++]->count * size)
-        memcpy(job_out(chunk->jobs[i])->data, result, chunk->jobs[i]->count * size);
+        copy(chunk, job_out(chunk->jobs[i])->data, result, chunk->jobs[i]->count * size);
 }
 
 gpusum_status chunk_receive(struct chunk *chunk, const struct wire_reply *reply, zmq_msg_t *body,
