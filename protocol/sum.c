@@ -1,5 +1,6 @@
 #include "protocol/sum.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -31,6 +32,18 @@ double sum_divisor(const struct sum_spec *spec)
     return total;
 }
 
+/* Weights such as 0.1, 0.2 and -0.3 sum to zero as written, and to a rounding error in f64. */
+static gpusum_status check_divisor(const struct sum_spec *spec, gpusum_error *err)
+{
+    double divisor = sum_divisor(spec), noise = 0;
+    for (unsigned i = 0; i < spec->operands; i++)
+        noise += fabs(spec->weights[i]) * (spec->operands * DBL_EPSILON / 2);
+    if (fabs(divisor) <= noise || !isfinite(divisor))
+        return FAIL(err, GPUSUM_INVALID, "the weights of a mean sum to %s",
+                    isfinite(divisor) ? "zero" : "infinity");
+    return GPUSUM_OK;
+}
+
 gpusum_status sum_check(const struct sum_spec *spec, gpusum_error *err)
 {
     if (!type_valid(spec->type))
@@ -48,10 +61,8 @@ gpusum_status sum_check(const struct sum_spec *spec, gpusum_error *err)
     for (unsigned i = 0; spec->weights && i < spec->operands; i++)
         if (!isfinite(spec->weights[i]))
             return FAIL(err, GPUSUM_INVALID, "the weight at index %u is not a finite number", i);
-    double divisor = spec->mean ? sum_divisor(spec) : 1;
-    if (divisor == 0 || !isfinite(divisor))
-        return FAIL(err, GPUSUM_INVALID, "the weights of a mean sum to %s",
-                    divisor == 0 ? "zero" : "infinity");
+    if (spec->mean && spec->weights)
+        return check_divisor(spec, err);
     return GPUSUM_OK;
 }
 
@@ -60,17 +71,18 @@ size_t sum_element_bytes(const struct sum_spec *spec)
     return spec->operands * type_size(spec->type) + type_size(spec->out_type);
 }
 
-gpusum_status sum_range_error(const struct sum_spec *spec, uint64_t element, gpusum_error *err)
+const char *sum_range_note(const struct sum_spec *spec)
 {
     bool scaled = spec->weights || spec->mean;
-    if (scaled && (type_size(spec->out_type) == 8 || spec->overflow != GPUSUM_OVERFLOW_ERROR))
-        error_set(err, GPUSUM_RANGE,
-                  "element %" PRIu64 " overflows %s, or is beyond the 2^53 that weights and means "
-                  "keep exact",
-                  element, type_name(spec->out_type));
-    else
-        error_set(err, GPUSUM_RANGE, "element %" PRIu64 " overflows %s", element,
-                  type_name(spec->out_type));
+    bool may_be_inexact = type_size(spec->out_type) == 8 || spec->overflow != GPUSUM_OVERFLOW_ERROR;
+    return scaled && may_be_inexact ? ", or is beyond the 2^53 that weights and means keep exact"
+                                    : "";
+}
+
+gpusum_status sum_range_error(const struct sum_spec *spec, uint64_t element, gpusum_error *err)
+{
+    error_set(err, GPUSUM_RANGE, "element %" PRIu64 " overflows %s%s", element,
+              type_name(spec->out_type), sum_range_note(spec));
     if (err)
         err->element = element;
     return GPUSUM_RANGE;

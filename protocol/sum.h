@@ -36,6 +36,9 @@ double sum_divisor(const struct sum_spec *spec);
 /* The bytes of one element of every operand and of the result. */
 size_t sum_element_bytes(const struct sum_spec *spec);
 
+/* What to add to "overflows TYPE", where that may not be the whole cause; or "". */
+const char *sum_range_note(const struct sum_spec *spec);
+
 /* Fills `err` with GPUSUM_RANGE for `element`, and returns that status. */
 gpusum_status sum_range_error(const struct sum_spec *spec, uint64_t element, gpusum_error *err);
 

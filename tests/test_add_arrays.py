@@ -245,6 +245,30 @@ def test_wrong_usage(add, args, cause):
     assert cause in add.refuse("a", "b", "-o", "out", *args, code=2)
 
 
+@pytest.mark.parametrize("name", ["in.npz", "in.csv", "in.npy.gz", "in.PKL"])
+def test_another_format_is_never_summed_as_raw(add, name):
+    (add.folder / name).write_bytes(b"1,2\n3,4\n")
+    assert f"{name}: not a" in add.refuse(name, name, "--dtype=f32", "-o", "out.npy")
+
+
+@pytest.mark.parametrize("ending", [".raw", ".npz", ".csv", ".safetensors"])
+def test_the_name_of_the_output_never_lies(add, ending):
+    assert f"cannot be a {ending} file" in add.refuse(*add.save(1, 2), "-o", f"out{ending}")
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        ("-o --mean", "./--mean"),
+        ("-o=out.npy", "./=out.npy"),
+        ("-o out.npy --mean --weights 0.1,0.2,-0.3", "sum to zero"),
+        ("-o out.npy -e localhost:1", "neither tcp://"),
+    ],
+)
+def test_slips_of_the_hand(add, args, cause):
+    assert cause in add.refuse(*add.save(1.0, 2.0, 3.0), *args.split(), code=2)
+
+
 def test_verify_catches_one_wrong_bit(tmp_path):
     def lie(request):
         result = np.frombuffer(request.result(), "c8").copy()

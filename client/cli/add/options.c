@@ -102,6 +102,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         state->child_inputs[0] = &options->worker;
         return 0;
     case OPTION_OUTPUT:
+        if (arg[0] == '=' || (arg[0] == '-' && arg[1]))
+            argp_error(state, "-o takes a file's name; if that really is '%s', write ./%s", arg,
+                       arg);
         request->out_path = arg;
         return 0;
     case OPTION_WEIGHTS:
@@ -145,7 +148,7 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
         {"out-dtype", OPTION_OUT_DTYPE, "T", 0, "Widen the result to this type", 0},
         {"overflow", OPTION_OVERFLOW, "MODE", 0,
          "For an integer that does not fit: error (the default), wrap or saturate", 0},
-        {"dtype", OPTION_DTYPE, "T", 0, "The type of raw files", 0},
+        {"dtype", OPTION_DTYPE, "T", 0, "The type of raw files, or bf16 for such .npy files", 0},
         {"verify", OPTION_VERIFY, NULL, 0, "Check every element against a sum on this CPU", 0},
         {0},
     };

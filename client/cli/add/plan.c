@@ -53,10 +53,13 @@ static gpusum_status choose_format(struct plan *plan, gpusum_error *err)
 {
     const struct format *given = plan->operands->input.format;
     const struct format *promised = format_of_name(plan->request->out_path);
+    const char *ending = strrchr(plan->request->out_path, '.');
+    bool loses_header = given != &format_raw && ending && strcasecmp(ending, ".raw") == 0;
     plan->format = promised ? promised : given;
-    if (plan->format->named != given->named)
+    if (plan->format->named != given->named || loses_header ||
+        format_name_is_foreign(plan->request->out_path))
         return FAIL(err, GPUSUM_INVALID, "%.400s: the sum of %s files cannot be a %s file",
-                    plan->request->out_path, given->name, plan->format->name);
+                    plan->request->out_path, given->name, ending);
     return GPUSUM_OK;
 }
 

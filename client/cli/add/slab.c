@@ -86,12 +86,13 @@ static size_t first_wrong(const struct slab *slab)
 /* The library counts from the start of the slab; the user counts in whole tensors. */
 static gpusum_status out_of_range(const struct slab *slab, uint64_t index, gpusum_error *err)
 {
-    gpusum_error plain;
-    sum_range_error(&slab->spec, 0, &plain);
-    const char *cause = plain.message + strlen("element 0 ");
-    bool has_remedy = slab->spec.overflow == GPUSUM_OVERFLOW_ERROR;
-    return FAIL(err, GPUSUM_RANGE, "%s %s%s", plan_place(slab->plan, offset_of(slab, index)).text,
-                cause, has_remedy ? "; see --out-dtype and --overflow" : "");
+    const char *note = sum_range_note(&slab->spec);
+    if (!*note)
+        note = type_size(slab->spec.out_type) == 8 ? "; see --overflow"
+                                                   : "; see --out-dtype and --overflow";
+    return FAIL(err, GPUSUM_RANGE, "%s overflows %s%s",
+                plan_place(slab->plan, offset_of(slab, index)).text, type_name(slab->spec.out_type),
+                note);
 }
 
 static gpusum_status sum(const struct slab *slab, gpusum_client *client, gpusum_error *err)

@@ -15,6 +15,18 @@ const struct format *format_of_name(const char *path)
     return NULL;
 }
 
+bool format_name_is_foreign(const char *path)
+{
+    static const char *const endings[] = {
+        ".npz", ".gz",   ".zip", ".xz",   ".zst",  ".bz2", ".pt",   ".pth", ".pkl",  ".csv", ".tsv",
+        ".txt", ".json", ".h5",  ".hdf5", ".gguf", ".mat", ".fits", ".tif", ".tiff", ".png"};
+    const char *ending = strrchr(path, '.');
+    for (size_t i = 0; ending && i < COUNT_OF(endings); i++)
+        if (strcasecmp(ending, endings[i]) == 0)
+            return true;
+    return false;
+}
+
 /* What people mistake for a file that we read, or NULL. */
 static const char *lookalike(const struct file_facts *file)
 {
@@ -33,13 +45,16 @@ static const char *lookalike(const struct file_facts *file)
     return file->size == 0 ? "empty" : NULL;
 }
 
-static gpusum_status refuse(const struct format *promised, const struct file_facts *file,
-                            gpusum_error *err)
+static gpusum_status refuse(const struct format *promised, const char *path,
+                            const struct file_facts *file, gpusum_error *err)
 {
     const char *wanted = promised ? promised->name : ".npy or .safetensors";
     const char *what = lookalike(file);
     if (what)
         return FAIL(err, GPUSUM_INVALID, "not a %s file: it is %s", wanted, what);
+    if (format_name_is_foreign(path))
+        return FAIL(err, GPUSUM_INVALID, "not a %s file, and its ending says that it is not raw",
+                    wanted);
     if (!promised)
         return FAIL(err, GPUSUM_INVALID, "not a %s file; raw files need --dtype", wanted);
     return FAIL(err, GPUSUM_INVALID, "not a %s file: it %s", wanted,
@@ -54,10 +69,10 @@ gpusum_status format_detect(const struct format **format, const char *path,
         *format = &format_npy;
     else if (format_safetensors.recognises(file))
         *format = &format_safetensors;
-    else if (format_raw.recognises(file) && !promised)
+    else if (format_raw.recognises(file) && !promised && !format_name_is_foreign(path))
         *format = &format_raw;
     else
-        return refuse(promised, file, err);
+        return refuse(promised, path, file, err);
     return GPUSUM_OK;
 }
 

@@ -41,6 +41,9 @@ extern const struct format format_npy, format_safetensors, format_raw;
 /* The format that the ending of `path` promises, or NULL. */
 const struct format *format_of_name(const char *path);
 
+/* Whether the ending of `path` promises a format that we neither read nor write. */
+bool format_name_is_foreign(const char *path);
+
 /* Tells a file's format by its first bytes, and by its name where those leave doubt. */
 gpusum_status format_detect(const struct format **format, const char *path,
                             const struct file_facts *file, gpusum_error *err);

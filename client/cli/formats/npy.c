@@ -176,7 +176,10 @@ static gpusum_status parse_dtype(struct dtype *dtype, const char *descr, gpusum_
         return FAIL(err, GPUSUM_INVALID,
                     "the type '%s'%s cannot be summed; these can:" TYPE_NAMES
                     " complex64 complex128",
-                    descr, strcmp(code, "b1") == 0 ? " (bool)" : "");
+                    descr,
+                    strcmp(code, "b1") == 0    ? " (bool)"
+                    : strcmp(code, "f16") == 0 ? " (longdouble)"
+                                               : "");
     if (dtype->scalar == GPUSUM_BF16 && declared != GPUSUM_BF16)
         return FAIL(err, GPUSUM_INVALID,
                     "the type '%s' is any two bytes; if they are bfloat16, give --dtype bf16",

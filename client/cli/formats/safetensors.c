@@ -140,7 +140,7 @@ static int by_offset(const void *left, const void *right)
     return (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-static gpusum_status check_overlap(struct contents *contents, gpusum_error *err)
+static gpusum_status check_layout(struct contents *contents, uint64_t data_size, gpusum_error *err)
 {
     qsort(contents->tensors, contents->count, sizeof *contents->tensors, by_offset);
     const struct tensor *last = NULL;
@@ -153,6 +153,9 @@ static gpusum_status check_overlap(struct contents *contents, gpusum_error *err)
                         tensor_phrase(tensor).text, tensor_phrase(last).text);
         last = tensor;
     }
+    uint64_t surplus = data_size - (last ? last->offset + tensor_bytes(last) : 0);
+    if (surplus)
+        return FAIL(err, GPUSUM_INVALID, "%" PRIu64 " bytes follow the last tensor", surplus);
     return GPUSUM_OK;
 }
 
@@ -167,7 +170,7 @@ static gpusum_status parse_root(struct contents *contents, json_t *root, uint64_
     for (void *at = json_object_iter(root); at && !status; at = json_object_iter_next(root, at))
         status = parse_tensor(tensor++, json_object_iter_key(at), json_object_iter_value(at),
                               data_size, err);
-    return status ? status : check_overlap(contents, err);
+    return status ? status : check_layout(contents, data_size, err);
 }
 
 static gpusum_status parse(struct contents *contents, const struct file_facts *file,
