@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "common/textfile.h"
 #include "common/util.h"
+#include "protocol/endpoint.h"
 #include "service/address.h"
 #include "service/config_keys.h"
 #include "service/config_syntax.h"
@@ -17,7 +18,7 @@
 
 #define MAX_FILE MIB
 
-enum { MAX_GPUS = MAX_DEVICES - 1, MAX_ENDPOINTS = 64 };
+enum { MAX_GPUS = MAX_DEVICES - 1 };
 
 static bool is_device(const char *name)
 {
@@ -77,6 +78,9 @@ static gpusum_status load_secret(struct security_config *security, const char *c
     if (anchor(&security->key, config_path, err) ||
         keyfile_read(security->key, KEY_SECRET, &security->secret, err))
         return err->status;
+    if (security->allow_plaintext)
+        return FAIL(err, GPUSUM_INVALID,
+                    "turns CURVE on for every endpoint, so security.allow_plaintext must be false");
     if (!security->clients.count)
         return FAIL(err, GPUSUM_INVALID,
                     "needs security.clients, the public key files of the clients to let in");

@@ -68,7 +68,8 @@ void config_free(struct config *config);
 /* Writes every setting as a file that config_load reads back to the same values. */
 void config_print(const struct config *config, FILE *file);
 
-/* Every setting, nested as in the file. Sizes are bytes and times are seconds. Holds no key. */
-json_t *config_to_json(const struct config *config);
+/* Every setting, nested as in the file. Sizes and times are `spelt` with units, or else are bytes
+ * and seconds. Holds no key. */
+json_t *config_to_json(const struct config *config, bool spelt);
 
 #endif

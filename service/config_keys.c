@@ -18,7 +18,7 @@
     }
 
 static const struct setting settings[] = {
-    KEY("listen", LIST, listen, "tcp://127.0.0.1:5757", 1, 0, 0),
+    KEY("listen", LIST, listen, GPUSUM_DEFAULT_ENDPOINT, 1, 0, 0),
     KEY("devices", LIST, devices, "auto", 1, 0, 0),
     KEY("io_threads", COUNT, io_threads, "0", 0, 256, 0),
     KEY("pipeline.streams", COUNT, pipeline.streams, "2", 1, 32, 0),
@@ -195,7 +195,7 @@ void config_print(const struct config *config, FILE *file)
     config_destroy(&tree);
 }
 
-json_t *config_to_json(const struct config *config)
+json_t *config_to_json(const struct config *config, bool spelt)
 {
     json_t *root = json_object();
     for (const struct setting *s = settings; s < SETTINGS_END; s++) {
@@ -203,7 +203,7 @@ json_t *config_to_json(const struct config *config)
         if (*key.group && !json_object_get(root, key.group))
             json_object_set_new(root, key.group, json_object());
         json_object_set_new(*key.group ? json_object_get(root, key.group) : root, key.name,
-                            value_to_json(s, config));
+                            value_to_json(s, config, spelt));
     }
     return root;
 }

@@ -261,8 +261,10 @@ static json_t *strings_to_json(const struct strings *list)
     return array;
 }
 
-json_t *value_to_json(const struct setting *setting, const struct config *config)
+json_t *value_to_json(const struct setting *setting, const struct config *config, bool spelt)
 {
+    if (spelt && (setting->type == SETTING_SIZE || setting->type == SETTING_TIME))
+        return json_string(number_format(setting->type, number_get(setting, config)).text);
     switch (setting->type) {
     case SETTING_LIST:
         return strings_to_json(FIELD(const struct strings, setting, config));

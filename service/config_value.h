@@ -35,7 +35,7 @@ gpusum_status value_read(const struct setting *setting, const config_setting_t *
 void value_write(const struct setting *setting, const struct config *config,
                  config_setting_t *group, const char *name);
 
-json_t *value_to_json(const struct setting *setting, const struct config *config);
+json_t *value_to_json(const struct setting *setting, const struct config *config, bool spelt);
 
 void value_free(const struct setting *setting, struct config *config);
 

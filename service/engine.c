@@ -38,7 +38,7 @@ static gpusum_status apply(struct engine *engine, const struct pipeline_config *
 
 static void warn_of_other_changes(const struct config *running, const struct config *fresh)
 {
-    json_t *before = config_to_json(running), *after = config_to_json(fresh), *value;
+    json_t *before = config_to_json(running, false), *after = config_to_json(fresh, false), *value;
     const char *key;
     json_object_del(after, "pipeline");
     json_object_foreach(after, key, value)
@@ -92,7 +92,7 @@ static void log_devices(const struct devices *devices)
 }
 
 gpusum_status engine_start(struct engine *engine, const struct config *config,
-                           const struct config_source *source, struct stats *stats,
+                           const struct config_origin *source, struct stats *stats,
                            struct trace *trace, gpusum_error *err)
 {
     *engine = (struct engine){

@@ -5,7 +5,7 @@
 #include "service/pipeline.h"
 
 /* Where the settings came from, to read them again. */
-struct config_source {
+struct config_origin {
     const char *path; /* or NULL */
     struct strings listen;
 };
@@ -16,7 +16,7 @@ struct engine {
     atomic_size_t cpu_below;
 
     const struct config *config; /* as at the start */
-    const struct config_source *source;
+    const struct config_origin *source;
     const struct stats *stats;
     struct pipeline *pipeline; /* the reload thread's while that runs */
     pthread_t reloader;
@@ -29,7 +29,7 @@ struct engine {
 
 /* SIGHUP must be blocked in every thread. engine_stop is needed even after a failure. */
 gpusum_status engine_start(struct engine *engine, const struct config *config,
-                           const struct config_source *source, struct stats *stats,
+                           const struct config_origin *source, struct stats *stats,
                            struct trace *trace, gpusum_error *err);
 
 void engine_stop(struct engine *engine);

@@ -58,7 +58,8 @@ char *info_text(struct engine *engine, const struct stats *stats)
     json_object_set_new(info, "state", json_string(states[stats->state]));
     json_object_set_new(info, "note", *devices->note ? json_string(devices->note) : json_null());
     json_object_set_new(info, "devices", devices_json(devices, &settings.pipeline));
-    json_object_set_new(info, "settings", config_to_json(&settings));
+    json_object_set_new(info, "settings", config_to_json(&settings, false));
+    json_object_set_new(info, "settings_text", config_to_json(&settings, true));
     json_object_set_new(info, "max_frame", json_integer(WIRE_MAX_FRAME));
     json_object_set_new(info, "memory", gauge_json(&stats->memory));
     json_object_set_new(info, "shared_memory", gauge_json(&stats->shared_memory));

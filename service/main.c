@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/error.h"
+#include "protocol/endpoint.h"
 #include "service/server.h"
 #include "service/tune.h"
 
@@ -12,7 +13,7 @@ enum action { SERVE, CHECK_CONFIG = 256, LIST_DEVICES, TUNE, OPTION_TRACE };
 
 struct arguments {
     enum action action;
-    struct config_source source;
+    struct config_origin source;
     const char *trace;
 };
 
@@ -20,11 +21,14 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
 {
     struct arguments *arguments = state->input;
     struct strings *listen = &arguments->source.listen;
+    gpusum_error err;
     switch (key) {
     case 'c':
         arguments->source.path = value;
         return 0;
     case 'l':
+        if (endpoint_read(&(struct endpoint){0}, value, &err))
+            argp_error(state, "--listen: %s", err.message);
         listen->items[listen->count++] = value;
         return 0;
     case OPTION_TRACE:
@@ -42,6 +46,10 @@ static error_t parse_option(int key, char *value, struct argp_state *state)
         exit(EXIT_SUCCESS);
     case ARGP_KEY_ARG:
         argp_error(state, "unexpected argument '%s'; a config file follows --config", value);
+        return 0;
+    case ARGP_KEY_END:
+        if (arguments->trace && arguments->action != SERVE)
+            argp_error(state, "--trace is for a worker that serves");
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -70,11 +78,11 @@ static void parse_arguments(struct arguments *arguments, int argc, char **argv)
     argp_parse(&parser, argc, argv, 0, NULL, arguments);
 }
 
-static gpusum_status print_tuned(struct config *config, struct trace *trace, gpusum_error *err)
+static gpusum_status print_tuned(struct config *config, gpusum_error *err)
 {
     struct stats stats = {0};
     struct devices devices;
-    gpusum_status status = devices_choose(&devices, &config->devices, &stats, trace, err);
+    gpusum_status status = devices_choose(&devices, &config->devices, &stats, NULL, err);
     if (!status && !(status = tune(&config->pipeline, &devices, err)))
         config_print(config, stdout);
     return status;
@@ -88,14 +96,9 @@ static gpusum_status run_configured(const struct arguments *arguments, struct co
         return GPUSUM_OK;
     }
     log_set_level(config->log_level);
-    struct trace *trace = NULL;
-    if (arguments->trace && trace_open(&trace, arguments->trace, err))
-        return GPUSUM_SYSTEM;
-    gpusum_status status = arguments->action == TUNE
-                               ? print_tuned(config, trace, err)
-                               : server_run(config, &arguments->source, trace, err);
-    trace_close(trace);
-    return status;
+    if (arguments->action == TUNE)
+        return print_tuned(config, err);
+    return server_run(config, &arguments->source, arguments->trace, err);
 }
 
 static gpusum_status run(const struct arguments *arguments, gpusum_error *err)

@@ -32,6 +32,7 @@ struct server {
     const struct config *config;
     struct stats stats;
     struct listeners listeners;
+    struct trace *trace;
     struct engine engine;
     struct blocks *blocks;
     struct metrics *metrics;
@@ -73,8 +74,8 @@ static unsigned descriptor_share(void)
     return (unsigned)MIN(files.rlim_cur / 4, MIB);
 }
 
-static gpusum_status start(struct server *server, const struct config_source *source,
-                           struct trace *trace, gpusum_error *err)
+static gpusum_status start(struct server *server, const struct config_origin *source,
+                           const char *trace_path, gpusum_error *err)
 {
     const struct config *config = server->config;
     struct stats *stats = &server->stats;
@@ -88,7 +89,8 @@ static gpusum_status start(struct server *server, const struct config_source *so
     gpusum_status status;
     if ((status = catch_signals(server, err)) ||
         (status = listeners_open(&server->listeners, config, err)) ||
-        (status = engine_start(&server->engine, config, source, stats, trace, err)) ||
+        (trace_path && (status = trace_open(&server->trace, trace_path, err))) ||
+        (status = engine_start(&server->engine, config, source, stats, server->trace, err)) ||
         (status =
              blocks_start(&server->blocks, &server->listeners, server->engine.devices.items[0].gpu,
                           &stats->shared_memory, MIN(MOST_BLOCKS, descriptors), err)) ||
@@ -121,6 +123,7 @@ static void stop(struct server *server)
     resident_close(&server->resident);
     metrics_stop(server->metrics);
     engine_stop(&server->engine);
+    trace_close(server->trace);
     blocks_stop(server->blocks);
     listeners_close(&server->listeners);
     close(server->sources[FROM_SIGNALS].fd);
@@ -268,8 +271,8 @@ static void exit_after(nanos time)
     setitimer(ITIMER_REAL, &timer, NULL);
 }
 
-gpusum_status server_run(const struct config *config, const struct config_source *source,
-                         struct trace *trace, gpusum_error *err)
+gpusum_status server_run(const struct config *config, const struct config_origin *source,
+                         const char *trace_path, gpusum_error *err)
 {
     resident_tune_malloc();
     struct server *server = calloc(1, sizeof *server);
@@ -279,12 +282,12 @@ gpusum_status server_run(const struct config *config, const struct config_source
     server->abandon_at = server->leave_at = NEVER;
 
     log_info("gpu-sumd " GPUSUM_VERSION);
-    gpusum_status status = start(server, source, trace, err);
+    gpusum_status status = start(server, source, trace_path, err);
     if (!status) {
         announce(server);
         serve(server);
         log_info("stopped");
-        trace_finish(trace);
+        trace_finish(server->trace);
         listeners_unlink(&server->listeners);
         if (server->abandoned)
             _exit(server->stats.state == WORKER_FAILED ? EXIT_FAILURE : EXIT_SUCCESS);

@@ -152,7 +152,7 @@ def test_info_shows_devices_limits_and_settings(start_worker, device):
     done = run("gpu-sum", "info", "--endpoint", worker.tcp)
     assert done.returncode == 0, done.stderr
     name = "cpu" if device == "cpu" else "cuda:0"
-    settings = "streams 3, slot_size 8MiB, block_size 256,", "memory 64MiB", "stall 30.0s"
+    settings = "streams 3, slot_size 8MiB, block_size 256,", "memory 64MiB", "stall 30s"
     for text in worker.tcp, "ready", f" {name} (", "of 64.0MiB", *settings:
         assert text in done.stdout
 

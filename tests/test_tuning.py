@@ -116,3 +116,10 @@ def test_a_trace_is_bounded(start_worker, keep, tmp_path):
     assert len(json.loads(whole)) <= 100_000
     add_1000()
     assert trace.read_text() == whole
+
+
+def test_a_worker_that_cannot_start_leaves_the_trace_alone(cpu_worker, tmp_path):
+    trace = tmp_path / "trace.json"
+    trace.write_text("[1]")
+    assert run("gpu-sumd", "--listen", cpu_worker.ipc, "--trace", trace).returncode == 1
+    assert trace.read_text() == "[1]"

@@ -20,9 +20,10 @@ static double parse_timeout(const struct argp_state *state, const char *text)
 static error_t parse_worker_option(int key, char *arg, struct argp_state *state)
 {
     struct cli_worker *worker = state->input;
+    gpusum_error err;
     switch (key) {
     case OPTION_ENDPOINT:
-        worker->endpoints = arg;
+        worker->list = arg;
         return 0;
     case OPTION_TIMEOUT:
         worker->options.timeout = parse_timeout(state, arg);
@@ -36,6 +37,8 @@ static error_t parse_worker_option(int key, char *arg, struct argp_state *state)
     case ARGP_KEY_END:
         if (!worker->options.key_file != !worker->options.worker_key_file)
             argp_error(state, "--key and --worker-key go together");
+        if (endpoints_read(&worker->endpoints, worker->list, &err))
+            argp_error(state, "%s", err.message);
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
@@ -63,7 +66,7 @@ gpusum_status cli_connect(gpusum_client **client, const struct cli_worker *worke
 {
     gpusum_options options = worker->options;
     options.size = sizeof options;
-    return gpusum_connect(client, worker->endpoints, &options, err);
+    return gpusum_connect(client, worker->list, &options, err);
 }
 
 gpusum_type cli_parse_type(const struct argp_state *state, const char *option, const char *name)

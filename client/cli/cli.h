@@ -7,6 +7,8 @@
 
 #include <gpusum.h>
 
+#include "protocol/endpoint.h"
+
 /* Beside EXIT_SUCCESS and EXIT_FAILURE. argp_error() exits with it. */
 enum { EXIT_USAGE = 2 };
 
@@ -19,7 +21,8 @@ int command_keygen(int argc, char **argv);
 
 /* --endpoint, --timeout, --key and --worker-key. Start with it zeroed. */
 struct cli_worker {
-    const char *endpoints; /* NULL leaves the choice to the library */
+    const char *list;           /* as given; NULL leaves the choice to the library */
+    struct endpoints endpoints; /* what that comes to */
     gpusum_options options;
 };
 

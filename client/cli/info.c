@@ -5,16 +5,7 @@
 #include <string.h>
 
 #include "common/error.h"
-#include "common/units.h"
 #include "common/util.h"
-
-const char *info_endpoints(const struct cli_worker *worker)
-{
-    if (worker->endpoints)
-        return worker->endpoints;
-    const char *chosen = getenv("GPUSUM_ENDPOINT");
-    return chosen && *chosen ? chosen : GPUSUM_DEFAULT_ENDPOINT;
-}
 
 /* Appends the info of a worker that has one endpoint. */
 static gpusum_status ask(const struct cli_worker *worker, json_t *infos, gpusum_error *err)
@@ -30,9 +21,9 @@ static gpusum_status ask(const struct cli_worker *worker, json_t *infos, gpusum_
 
     json_t *info = json_loads(text, 0, NULL);
     free(text);
-    if (json_object_set_new(info, "endpoint", json_string(worker->endpoints)) ||
+    if (json_object_set_new(info, "endpoint", json_string(worker->list)) ||
         json_array_append(infos, info))
-        status = FAIL(err, GPUSUM_PROTOCOL, "the info from %s is unreadable", worker->endpoints);
+        status = FAIL(err, GPUSUM_PROTOCOL, "the info from %s is unreadable", worker->list);
     json_decref(info);
     return status;
 }
@@ -40,18 +31,16 @@ static gpusum_status ask(const struct cli_worker *worker, json_t *infos, gpusum_
 gpusum_status info_collect(const struct cli_worker *worker, json_t **infos, gpusum_error *err)
 {
     *infos = json_array();
-    char *list = strdup(info_endpoints(worker));
-    if (!list)
-        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-
     gpusum_status first = GPUSUM_OK;
-    struct cli_worker one = *worker;
-    for (char *rest = list; (one.endpoints = strsep(&rest, ","));) {
-        one.endpoints += strspn(one.endpoints, " ");
-        gpusum_status status = ask(&one, *infos, first ? NULL : err);
-        first = first ? first : status;
+    struct cli_worker one = {.options = worker->options};
+    for (unsigned i = 0; i < worker->endpoints.count; i++) {
+        gpusum_error other;
+        one.list = worker->endpoints.items[i].name;
+        if (!first)
+            first = ask(&one, *infos, err);
+        else if (ask(&one, *infos, &other))
+            error_set(err, first, "%s; %s", err->message, other.message);
     }
-    free(list);
     return first;
 }
 
@@ -82,21 +71,6 @@ static void print_heading(const char *name)
     print_name(name, 16);
 }
 
-/* JSON has bare bytes and seconds; people read them as a config file has them. */
-static void print_setting(const char *group, const char *key, const json_t *value)
-{
-    bool limit = strcmp(group, "limits") == 0;
-    bool size = limit ? strstr(key, "memory") != NULL
-                      : strcmp(key, "slot_size") == 0 || strcmp(key, "cpu_below") == 0;
-    if (size && json_is_integer(value)) {
-        fputs(size_format((size_t)json_integer_value(value)).text, stdout);
-        return;
-    }
-    print_value(value);
-    if (limit && json_is_real(value))
-        putchar('s');
-}
-
 static void print_mebibytes(const json_t *bytes)
 {
     printf("%.1fMiB", json_number_value(bytes) / (double)MIB);
@@ -116,7 +90,7 @@ static void print_group(const char *name, json_t *group)
     {
         fputs(separator, stdout);
         print_name(key, 0);
-        print_setting(name, key, value);
+        print_value(value);
         separator = ", ";
     }
 }
@@ -169,7 +143,7 @@ static void print_info(const json_t *info)
     fputs("\nSettings in force", stdout);
     const char *key;
     json_t *value;
-    json_object_foreach(json_object_get(info, "settings"), key, value) print_group(key, value);
+    json_object_foreach(json_object_get(info, "settings_text"), key, value) print_group(key, value);
 }
 
 struct info_options {

@@ -6,9 +6,6 @@
 
 #include "client/cli/cli.h"
 
-/* The endpoints that the library would choose. */
-const char *info_endpoints(const struct cli_worker *worker);
-
 /* Gives an array with an object for each worker that answered: its info and its "endpoint". The
  * caller releases it whatever the status, which is that of the first worker that failed. */
 gpusum_status info_collect(const struct cli_worker *worker, json_t **infos, gpusum_error *err);

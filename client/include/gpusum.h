@@ -27,10 +27,11 @@ extern "C" {
 
 #define GPUSUM_API __attribute__((visibility("default")))
 
-#define GPUSUM_DEFAULT_ENDPOINT "tcp://127.0.0.1:5757"
-
 /* The most jobs that may be submitted and not yet collected. */
 #define GPUSUM_MAX_JOBS (1 << 22)
+
+#define GPUSUM_MAX_LANES 64
+#define GPUSUM_MAX_CHUNK_SIZE ((size_t)16 << 20)
 
 typedef struct gpusum_client gpusum_client;
 
@@ -40,7 +41,7 @@ typedef struct gpusum_options {
     double timeout;              /* seconds without progress before a job fails; 10 */
     const char *key_file;        /* this client's secret key, from `gpu-sum keygen`; plain text */
     const char *worker_key_file; /* the workers' public key; goes with key_file */
-    unsigned lanes;              /* most connections to each endpoint, up to 64; from the cores */
+    unsigned lanes;              /* most connections to each endpoint; from the cores */
     size_t chunk_size;           /* most bytes of each operand of a pair in a message; 1 MiB */
 } gpusum_options;
 

@@ -73,7 +73,7 @@ static gpusum_status map_shared(struct blocks *blocks, struct block *block, gpus
     const struct settings *settings = blocks->settings;
     uint64_t room;
     gpusum_status status =
-        attachment_room(&settings->endpoints[0], clock_now() + settings->timeout, &room, err);
+        attachment_room(&settings->endpoints.items[0], clock_now() + settings->timeout, &room, err);
     if (status)
         return status;
     if (block->size <= room)
@@ -97,7 +97,7 @@ gpusum_status blocks_alloc(struct blocks *blocks, size_t bytes, void **pointer, 
         .attachment.connection = -1,
     };
     const struct settings *settings = blocks->settings;
-    bool shared = settings->endpoint_count == 1 && settings->endpoints[0].path;
+    bool shared = endpoints_share_memory(&settings->endpoints);
     gpusum_status status = shared ? map_shared(blocks, block, err) : map_ordinary(block, err);
 
     blocks->any = true;
@@ -163,8 +163,8 @@ gpusum_status block_token(struct blocks *blocks, struct block *block, nanos dead
     if (block->unsafe) {
         status = FAIL(err, GPUSUM_TIMEOUT, UNSAFE);
     } else if (block->attachment.connection < 0) {
-        status = attachment_open(&block->attachment, &blocks->settings->endpoints[0], block->memfd,
-                                 deadline, blocks->stop_fd, err);
+        status = attachment_open(&block->attachment, &blocks->settings->endpoints.items[0],
+                                 block->memfd, deadline, blocks->stop_fd, err);
         block->epoch = ++blocks->epoch;
     }
     *token = block->attachment.token;

@@ -18,7 +18,7 @@ gpusum_status board_open(struct board *board, const struct settings *settings, g
     list_init(&board->done);
 
     struct crew *crew = &board->crew;
-    crew->endpoints = settings->endpoint_count;
+    crew->endpoints = settings->endpoints.count;
     int fd = board->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     while (fd >= 0 && crew->count < settings->lanes &&
            (fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) >= 0)
@@ -129,7 +129,8 @@ static void unlock_and_call(struct board *board, bool all)
     bells.count = 0;
     size_t wanted = board->backlog.load / backlog_least_chunk(board->settings);
     if (!backlog_empty(&board->backlog))
-        crew_call(&board->crew, all ? MAX_LANES : clamp(wanted, 1, MAX_LANES), &bells);
+        crew_call(&board->crew, all ? MAX_LANES_IN_ALL : clamp(wanted, 1, MAX_LANES_IN_ALL),
+                  &bells);
     pthread_mutex_unlock(&board->lock);
     bells_ring(&bells);
 }

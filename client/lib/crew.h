@@ -19,7 +19,7 @@ struct seat {
 };
 
 struct crew {
-    struct seat seats[MAX_LANES]; /* seat i is for endpoint i % endpoints */
+    struct seat seats[MAX_LANES_IN_ALL]; /* seat i is for endpoint i % endpoints */
     unsigned count, endpoints;
     unsigned called; /* connected seats that are CALLED */
 };
@@ -27,7 +27,7 @@ struct crew {
 /* Bells to ring once the lock is released, so that the lanes do not wake into it. */
 struct bells {
     unsigned count;
-    int fds[MAX_LANES];
+    int fds[MAX_LANES_IN_ALL];
 };
 
 void crew_assign(struct crew *crew, struct seat *seat, enum duty duty, bool connected);

@@ -14,7 +14,7 @@ gpusum_status health_note(struct health *health, unsigned endpoint, const gpusum
     health->troubles[endpoint] = *trouble;
     if (!trouble->status)
         health->reached = true;
-    for (unsigned i = 0; i < health->settings->endpoint_count; i++)
+    for (unsigned i = 0; i < health->settings->endpoints.count; i++)
         if (!is_final(health, health->troubles[i].status))
             return GPUSUM_OK;
     return trouble->status;
@@ -22,10 +22,10 @@ gpusum_status health_note(struct health *health, unsigned endpoint, const gpusum
 
 void health_describe(const struct health *health, gpusum_error *err)
 {
-    for (unsigned i = 0; i < health->settings->endpoint_count; i++) {
+    for (unsigned i = 0; i < health->settings->endpoints.count; i++) {
         const gpusum_error *trouble = &health->troubles[i];
         error_set(err, err->status, "%s%s%s: %s", err->message, i ? "; " : "",
-                  health->settings->endpoints[i].name,
+                  health->settings->endpoints.items[i].name,
                   trouble->status ? trouble->message : "no answer");
     }
 }

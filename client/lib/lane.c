@@ -133,8 +133,8 @@ static gpusum_status explain(struct lane *lane, enum ending ending, gpusum_error
     if (curve && !lane->board->health.reached &&
         lane->handshakes_cut >= CUT_HANDSHAKES_TO_BLAME_KEY)
         return FAIL(err, GPUSUM_DENIED,
-                    "it hangs up on the key exchange: the worker key is not its public key, or a "
-                    "balancer there has no worker");
+                    "it hangs up on the key exchange: the worker key is not its public key, it has "
+                    "no security.key, or a balancer there has no worker");
     switch (ending) {
     case UNREACHABLE:
         return FAIL(err, GPUSUM_TIMEOUT, "cannot connect; is gpu-sumd running there?");
@@ -169,7 +169,7 @@ static nanos patience_ends(const struct lane *lane)
     const struct settings *settings = lane->board->settings;
     if (lane->state != LANE_GREETING && flight_empty(&lane->flight))
         return NEVER;
-    nanos silence = settings->endpoint_count > 1 ? settings->timeout / 2 : settings->timeout;
+    nanos silence = settings->endpoints.count > 1 ? settings->timeout / 2 : settings->timeout;
     nanos deadline = flight_deadline(&lane->flight);
     return MIN(timeout_after(&lane->board->timeout, lane->heard_at, silence), deadline);
 }
@@ -180,7 +180,7 @@ static const gpusum_error no_answer = {GPUSUM_TIMEOUT, .message = "no answer"};
  */
 static void give_up(struct lane *lane)
 {
-    if (lane->board->settings->endpoint_count > 1 && !flight_empty(&lane->flight))
+    if (lane->board->settings->endpoints.count > 1 && !flight_empty(&lane->flight))
         ++*lane->silences;
     hang_up(lane, &no_answer);
 }
@@ -273,13 +273,13 @@ gpusum_status lane_start(struct lane *lane, unsigned index, struct board *board,
     *lane = (struct lane){
         .board = board,
         .seat = &board->crew.seats[index],
-        .rank = index / settings->endpoint_count,
-        .silences = &board->health.silences[index % settings->endpoint_count],
+        .rank = index / settings->endpoints.count,
+        .silences = &board->health.silences[index % settings->endpoints.count],
         .stop_fd = blocks->stop_fd,
     };
     connection_close(&lane->connection);
     flight_init(&lane->flight, board, blocks,
-                &settings->endpoints[index % settings->endpoint_count]);
+                &settings->endpoints.items[index % settings->endpoints.count]);
     return thread_start(&lane->thread, "gpusum-lane", run, lane, err);
 }
 

@@ -5,21 +5,13 @@
 #include <gpusum.h>
 
 #include "common/host.h"
+#include "protocol/endpoint.h"
 #include "protocol/keyfile.h"
 
-enum { MAX_ENDPOINTS = 64, MAX_LANES = 256 };
-
-struct endpoint {
-    const char *name; /* as the caller wrote it */
-    const char *path; /* for ipc; else NULL */
-    const char *port; /* for TCP, with `host` */
-    char host[256];
-};
+enum { MAX_LANES_IN_ALL = 256 };
 
 struct settings {
-    char *text; /* what the endpoints point into */
-    struct endpoint endpoints[MAX_ENDPOINTS];
-    unsigned endpoint_count;
+    struct endpoints endpoints;
     unsigned lanes; /* to all endpoints together */
     size_t chunk_size;
     nanos timeout;

@@ -69,4 +69,6 @@ typedef struct gpusum_error {
 
 #define GPUSUM_MAX_OPERANDS 1024
 
+#define GPUSUM_DEFAULT_ENDPOINT "tcp://127.0.0.1:5757"
+
 #endif

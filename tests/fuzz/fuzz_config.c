@@ -44,7 +44,7 @@ static char *reprint(const char *text)
         FILE *file = open_memstream(&printed, &size);
         config_print(&config, file);
         fclose(file);
-        json_decref(config_to_json(&config));
+        json_decref(config_to_json(&config, false));
     } else if (strncmp(err.message, "fuzz.conf:", strlen("fuzz.conf:")) != 0) {
         abort();
     }

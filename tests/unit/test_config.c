@@ -35,7 +35,7 @@ static struct config load_text(const char *text)
 /* Frees both. */
 static void assert_same(struct config a, struct config b)
 {
-    json_t *first = config_to_json(&a), *second = config_to_json(&b);
+    json_t *first = config_to_json(&a, false), *second = config_to_json(&b, false);
     assert_true(json_equal(first, second));
     json_decref(first);
     json_decref(second);

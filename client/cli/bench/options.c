@@ -2,13 +2,11 @@
 
 #include <string.h>
 
-#include "client/cli/info.h"
 #include "common/units.h"
 #include "common/util.h"
 #include "protocol/names.h"
 
 #define MAX_CLIENTS 1024
-#define MAX_LANES 64
 #define MAX_SECONDS 86400
 #define MAX_BYTES (1024 * GIB) /* of all the arrays together */
 
@@ -143,9 +141,10 @@ static void finish(const struct argp_state *state, struct bench_options *options
         argp_error(state, "--local uses no worker, so it takes neither --shared nor --in-flight");
 
     /* Anywhere else gpusum_alloc gives ordinary memory, and the figures would mislead. */
-    const char *endpoints = info_endpoints(&options->worker);
-    if (options->shared && (strncmp(endpoints, "ipc://", 6) != 0 || strchr(endpoints, ',')))
-        argp_error(state, "--shared needs one ipc:// endpoint, not '%s'", endpoints);
+    if (options->shared && !endpoints_share_memory(&options->worker.endpoints))
+        argp_error(state, "--shared needs one ipc:// endpoint");
+    if (options->worker.options.chunk_size > GPUSUM_MAX_CHUNK_SIZE)
+        argp_error(state, "--chunk-size is at most %s", size_format(GPUSUM_MAX_CHUNK_SIZE).text);
 }
 
 static error_t parse_option(int key, char *arg, struct argp_state *state)
@@ -183,7 +182,7 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         options->offset = parse_bytes(state, "--offset", arg, 0);
         break;
     case OPTION_LANES:
-        options->worker.options.lanes = parse_count(state, "--lanes", arg, 1, MAX_LANES);
+        options->worker.options.lanes = parse_count(state, "--lanes", arg, 1, GPUSUM_MAX_LANES);
         break;
     case OPTION_CHUNK_SIZE:
         options->worker.options.chunk_size = parse_bytes(state, "--chunk-size", arg, 1);
