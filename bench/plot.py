@@ -49,9 +49,13 @@ def read_trace(path: Path) -> list[Span]:
 
 
 def draw_trace(axes: Axes, spans: list[Span], window: float) -> None:
-    """Draws the `window` milliseconds in which the most kernels start: the steady state."""
-    kernels = [span.start for span in spans if span.phase == "kernel"]
-    _, origin = max((bisect(kernels, start + window) - i, start) for i, start in enumerate(kernels))
+    """Draws the `window` milliseconds that are fullest of long copies: the steady state."""
+    copies = [span for span in spans if span.phase == "H2D"]
+    starts = [span.start for span in copies]
+    _, origin = max(
+        (sum(span.length**2 for span in copies[i : bisect(starts, start + window)]), start)
+        for i, start in enumerate(starts)
+    )
     shown = [span for span in spans if -span.length < span.start - origin < window]
     tracks = sorted({span.track for span in shown}, key=lambda name: (name[:3], len(name), name))
     for span in shown:
