@@ -1,7 +1,8 @@
 """What the link to the first GPU can carry, measured with CuPy: link.py BYTES
 
-Prints JSON, in GB/s: "limit" for two pinned copies in while one goes out, and "h2d" for copies in
-alone. Each is the median of the best of several ways to spread the copies over streams.
+For each line of input, prints one of JSON, in GB/s: "limit" for two pinned copies in while one goes
+out, and "h2d" for copies in alone. Each is the median of the best of several ways to spread the
+copies over streams.
 """
 
 import json
@@ -72,9 +73,10 @@ class Link:
 
 def main() -> None:
     link = Link(int(sys.argv[1]))
-    rates = {"limit": link.best_rate([A, B, C]), "h2d": link.best_rate([A, B])}
+    for _ in sys.stdin:
+        rates = {"limit": link.best_rate([A, B, C]), "h2d": link.best_rate([A, B])}
+        print(json.dumps(rates), flush=True)
     link.check()
-    print(json.dumps(rates))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,23 @@
 """Sums in shared memory, beside what the link to the GPU can carry."""
 
+import contextlib
 import importlib.util
 import json
+import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from statistics import median
+from subprocess import PIPE
 
 import numpy as np
 
-from programs import HERE, Row, Worker, bench, bench_rows, need_gpu, repeating, run, start_worker
+from programs import HERE, Row, Worker, bench, bench_rows, need_gpu, repeating, start_worker
 from report import MIB, CannotRun, Figure, Plan, Results, Table, Targets, size_text
 
 OPERANDS = 8
+ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,27 @@ def bench_shared(worker: Worker, size: int, seconds: float, **options: object) -
     return Loaded(row, float(after - before) / elapsed, row.cpu_seconds / elapsed)
 
 
-def link_rates(size: int) -> tuple[Figure, Figure]:
-    """The link limit and the H2D rate, from a process that then lets go of the GPU."""
+@contextlib.contextmanager
+def link_meter(size: int) -> Iterator[Callable[[], dict[str, float]]]:
+    """Gives a function that measures the link limit and the H2D rate."""
     if not importlib.util.find_spec("cupy"):
         raise CannotRun("the link is measured with CuPy, which is not installed")
-    rates = json.loads(run(sys.executable, HERE / "link.py", size).stdout)
-    return Figure(rates["limit"], "GB/s"), Figure(rates["h2d"], "GB/s")
+    command = [sys.executable, str(HERE / "link.py"), str(size)]
+    with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True) as meter:
+
+        def measure() -> dict[str, float]:
+            assert meter.stdin and meter.stdout
+            print(file=meter.stdin, flush=True)
+            rates: dict[str, float] = json.loads(meter.stdout.readline())
+            return rates
+
+        yield measure
+    if meter.returncode:
+        raise RuntimeError(f"link.py exited with {meter.returncode}")
+
+
+def middle(loads: list[Loaded]) -> Loaded:
+    return sorted(loads, key=lambda load: load.row.rate.value)[len(loads) // 2]
 
 
 def load_table(loads: dict[str, Loaded]) -> Table:
@@ -55,9 +76,17 @@ def load_table(loads: dict[str, Loaded]) -> Table:
 def speed(plan: Plan) -> Results:
     """Shared memory on the GPU, the CPU and both."""
     need_gpu()
-    with start_worker(devices=["cuda:0"]) as worker:
-        gpu = bench_shared(worker, plan.shared, plan.seconds)
-        many = bench_shared(worker, plan.large, plan.seconds, dtype="bf16", operands=OPERANDS)
+    # What else runs on the host moves the link's rate, so the two are measured in turns.
+    links, pairs, octets = [], [], []
+    with link_meter(plan.large) as measure_link, start_worker(devices=["cuda:0"]) as worker:
+        for _ in range(ROUNDS):
+            pairs.append(bench_shared(worker, plan.shared, plan.seconds / 2))
+            links.append(measure_link())
+            octets.append(
+                bench_shared(worker, plan.large, plan.seconds / 2, dtype="bf16", operands=OPERANDS)
+            )
+    gpu, many = middle(pairs), middle(octets)
+    limit, h2d = (Figure(median(link[key] for link in links), "GB/s") for key in ("limit", "h2d"))
     with start_worker(devices=["cuda:0"], pipeline={"streams": 1}) as worker:
         one_stream = bench_shared(worker, plan.shared, plan.seconds / 2)
     with start_worker(devices=["cuda:0", "cpu"]) as worker:
@@ -74,7 +103,6 @@ def speed(plan: Plan) -> Results:
         }
     )
 
-    limit, h2d = link_rates(plan.large)
     busy = Figure(gpu.worker_cores + gpu.client_cores, "cores")
     going_in = Figure(many.row.rate.value * OPERANDS / (OPERANDS + 1), "GB/s")
     targets = Targets(f"Targets in shared memory, float32 pairs of {size_text(plan.shared)}")

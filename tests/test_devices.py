@@ -8,7 +8,7 @@ import pytest
 
 from harness import judge, usage
 from harness.judge import KIB, MIB, assert_same, expected
-from harness.programs import run
+from harness.programs import run, wait_for
 from harness.wire import Block, Wire, request, shared_request
 from harness.worker import Worker
 
@@ -133,6 +133,11 @@ def test_an_idle_worker_uses_no_cpu(worker, connect):
     client = connect(worker.ipc)
     a = client.alloc(8 * MIB)
     client.add(a, np.ones_like(a), a)
-    before = usage.cpu_seconds(worker.pid)
-    time.sleep(1)  # the time over which use is measured
-    assert usage.cpu_seconds(worker.pid) - before < 0.025
+
+    def use_in_a_second():
+        before = usage.cpu_seconds(worker.pid)
+        time.sleep(1)
+        return usage.cpu_seconds(worker.pid) - before
+
+    # A second after its last request the worker hands memory back, which is work.
+    wait_for(lambda: use_in_a_second() < 0.025, "the worker to be idle", 4)
