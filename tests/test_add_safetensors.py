@@ -157,7 +157,6 @@ def test_a_bad_header_is_named_with_the_cause(add, cause):
     assert message.startswith("gpu-sum: bad.safetensors: ") and cause in message
 
 
-@measures_memory
 def test_bytes_after_the_last_tensor_are_refused(add):
     header = {"x": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}}
     (add.folder / "a.safetensors").write_bytes(safetensors_bytes(header, b"12345"))
@@ -165,6 +164,7 @@ def test_bytes_after_the_last_tensor_are_refused(add):
     assert "a.safetensors: 3 bytes follow the last tensor" in message
 
 
+@measures_memory
 def test_the_largest_header_fits_in_memory(add):
     header = {f"{i:0>150}": entry(i, i + 1, shape=[1, 1]) for i in range(140_000)}
     (add.folder / "a").write_bytes(safetensors_bytes(header, bytes(len(header))))
