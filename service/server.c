@@ -43,7 +43,7 @@ struct server {
     struct dispatch dispatch;
     struct message message;
 
-    struct pollfd sources[SOURCE_COUNT];
+    int signals;
     nanos tick_at, active_at;
     nanos abandon_at, leave_at; /* NEVER until it drains */
     bool abandoned;
@@ -55,8 +55,8 @@ static gpusum_status catch_signals(struct server *server, gpusum_error *err)
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGINT);
-    server->sources[FROM_SIGNALS].fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (server->sources[FROM_SIGNALS].fd < 0)
+    server->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (server->signals < 0)
         return FAIL(err, GPUSUM_SYSTEM, "cannot catch signals: %m");
     sigaddset(&signals, SIGHUP);
     sigaddset(&signals, SIGPIPE);
@@ -108,10 +108,6 @@ static gpusum_status start(struct server *server, const struct config_origin *so
                                          .peers = &server->peers,
                                          .stats = stats};
     list_init(&server->dispatch.queued);
-    server->sources[FROM_CLIENTS].fd = zmqx_fd(router->socket);
-    server->sources[FROM_QUEUE].fd = queue_fd(server->engine.queue);
-    server->sources[FROM_MONITOR].fd = zmqx_fd(router->monitor);
-    server->sources[FROM_ZAP].fd = router->zap ? zmqx_fd(router->zap) : -1;
     return GPUSUM_OK;
 }
 
@@ -126,7 +122,7 @@ static void stop(struct server *server)
     trace_close(server->trace);
     blocks_stop(server->blocks);
     listeners_close(&server->listeners);
-    close(server->sources[FROM_SIGNALS].fd);
+    close(server->signals);
 }
 
 static void announce(struct server *server)
@@ -157,7 +153,6 @@ static void abandon(struct server *server, const char *why)
     log_error("%s", why);
     dispatch_abandon(&server->dispatch, why);
     server->abandoned = true;
-    server->sources[FROM_QUEUE].fd = -1;
     server->active_at = clock_now();
 }
 
@@ -174,7 +169,7 @@ static void collect(struct server *server)
 static void take_signal(struct server *server)
 {
     struct signalfd_siginfo signal;
-    if (read(server->sources[FROM_SIGNALS].fd, &signal, sizeof signal) == sizeof signal) {
+    if (read(server->signals, &signal, sizeof signal) == sizeof signal) {
         log_info("draining");
         drain(server, WORKER_DRAINING);
     }
@@ -228,7 +223,13 @@ static bool drained(struct server *server, nanos now)
 
 static void serve(struct server *server)
 {
-    struct pollfd *sources = server->sources;
+    struct pollfd sources[SOURCE_COUNT] = {
+        [FROM_CLIENTS].fd = zmqx_fd(server->router.socket),
+        [FROM_QUEUE].fd = queue_fd(server->engine.queue),
+        [FROM_MONITOR].fd = zmqx_fd(server->router.monitor),
+        [FROM_ZAP].fd = server->router.zap ? zmqx_fd(server->router.zap) : -1,
+        [FROM_SIGNALS].fd = server->signals,
+    };
     /* A ZeroMQ descriptor signals only after a receive has found nothing, so begin with those. */
     for (int i = 0; i < SOURCE_COUNT; i++)
         sources[i].events = sources[i].revents = sources[i].fd < 0 ? 0 : POLLIN;
@@ -253,7 +254,9 @@ static void serve(struct server *server)
         if (server->active_at >= now || server->leave_at != NEVER)
             server->tick_at = MIN(server->tick_at, now + TICK);
         nanos wake_at = MIN(server->tick_at, MIN(server->abandon_at, server->leave_at));
-        poll(server->sources, SOURCE_COUNT, more ? 0 : clock_poll_timeout(wake_at));
+        if (server->abandoned)
+            sources[FROM_QUEUE].fd = -1;
+        poll(sources, SOURCE_COUNT, more ? 0 : clock_poll_timeout(wake_at));
     }
 }
 
