@@ -60,7 +60,7 @@ static gpusum_status read_header(void *header, size_t size, struct wire_frame fr
     const struct preamble *preamble = header;
     if (frame.size < sizeof *preamble || memcmp(frame.data, MAGIC, 4) != 0)
         return FAIL(err, GPUSUM_INVALID,
-                    "the first frame is not a header: %zu bytes that start with the magic " MAGIC,
+                    "the first frame is not a header, whose %zu bytes start with the magic " MAGIC,
                     size);
     memcpy(header, frame.data, MIN(size, frame.size));
     if (preamble->version != WIRE_VERSION)
