@@ -174,8 +174,8 @@ INLINE void each_operand(const job &job, const share<size> &mine, Add add)
     }
 }
 
-/* Stores `result(i, &bad)` for each of this thread's elements. Wider results fill several packets.
- */
+/* Stores `result(i, &bad)` for each of this thread's elements. Wider results fill
+ * several packets. */
 template <unsigned size, typename Result>
 INLINE void each_result(const job &job, const share<size> &mine, Result result)
 {

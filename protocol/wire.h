@@ -64,8 +64,8 @@ void wire_encode_request(unsigned char header[WIRE_REQUEST_SIZE],
                          const struct wire_request *request);
 
 /* Checks a whole message of `count` frames, of which only the first WIRE_MAX_FRAMES are read. The
- * request then points into `frames` and `weights`. Its id is set even on failure, if there is one.
- */
+ * request then points into `frames` and `weights`. Its id is set even on failure, if there
+ * is one. */
 gpusum_status wire_decode_request(struct wire_request *request, const struct wire_frame *frames,
                                   size_t count, double weights[GPUSUM_MAX_OPERANDS],
                                   gpusum_error *err);

@@ -2,8 +2,8 @@
  * detaching, which are slow; any thread may hold and release them, which is quick.
  *
  * A block is its client's connection: when that closes the token stops working, and our end closes
- * only once no request holds the block. That tells the client that nothing writes to it any more.
- */
+ * only once no request holds the block. That tells the client that nothing writes to it
+ * any more. */
 #ifndef SERVICE_BLOCKS_H
 #define SERVICE_BLOCKS_H
 

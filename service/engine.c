@@ -53,7 +53,7 @@ static void warn_of_other_changes(const struct config *running, const struct con
 static gpusum_status reload(struct engine *engine, gpusum_error *err)
 {
     struct config fresh;
-    gpusum_status status = config_load(&fresh, engine->source->path, &engine->source->listen, err);
+    gpusum_status status = config_load(&fresh, engine->origin->path, &engine->origin->listen, err);
     if (status)
         return status;
     warn_of_other_changes(engine->config, &fresh);
@@ -92,11 +92,11 @@ static void log_devices(const struct devices *devices)
 }
 
 gpusum_status engine_start(struct engine *engine, const struct config *config,
-                           const struct config_origin *source, struct stats *stats,
+                           const struct config_origin *origin, struct stats *stats,
                            struct trace *trace, gpusum_error *err)
 {
     *engine = (struct engine){
-        .config = config, .source = source, .stats = stats, .lock = PTHREAD_MUTEX_INITIALIZER};
+        .config = config, .origin = origin, .stats = stats, .lock = PTHREAD_MUTEX_INITIALIZER};
     gpusum_status status = devices_choose(&engine->devices, &config->devices, stats, trace, err);
     if (status)
         return status;

@@ -16,7 +16,7 @@ struct engine {
     atomic_size_t cpu_below;
 
     const struct config *config; /* as at the start */
-    const struct config_origin *source;
+    const struct config_origin *origin;
     const struct stats *stats;
     struct pipeline *pipeline; /* the reload thread's while that runs */
     pthread_t reloader;
@@ -29,7 +29,7 @@ struct engine {
 
 /* SIGHUP must be blocked in every thread. engine_stop is needed even after a failure. */
 gpusum_status engine_start(struct engine *engine, const struct config *config,
-                           const struct config_origin *source, struct stats *stats,
+                           const struct config_origin *origin, struct stats *stats,
                            struct trace *trace, gpusum_error *err);
 
 void engine_stop(struct engine *engine);

@@ -13,18 +13,18 @@ enum action { SERVE, CHECK_CONFIG = 256, LIST_DEVICES, TUNE, OPTION_TRACE };
 
 struct arguments {
     enum action action;
-    struct config_origin source;
+    struct config_origin origin;
     const char *trace;
 };
 
 static error_t parse_option(int key, char *value, struct argp_state *state)
 {
     struct arguments *arguments = state->input;
-    struct strings *listen = &arguments->source.listen;
+    struct strings *listen = &arguments->origin.listen;
     gpusum_error err;
     switch (key) {
     case 'c':
-        arguments->source.path = value;
+        arguments->origin.path = value;
         return 0;
     case 'l':
         if (endpoint_read(&(struct endpoint){0}, value, &err))
@@ -98,7 +98,7 @@ static gpusum_status run_configured(const struct arguments *arguments, struct co
     log_set_level(config->log_level);
     if (arguments->action == TUNE)
         return print_tuned(config, err);
-    return server_run(config, &arguments->source, arguments->trace, err);
+    return server_run(config, &arguments->origin, arguments->trace, err);
 }
 
 static gpusum_status run(const struct arguments *arguments, gpusum_error *err)
@@ -107,7 +107,7 @@ static gpusum_status run(const struct arguments *arguments, gpusum_error *err)
         return devices_list(stdout, err);
     struct config config;
     gpusum_status status =
-        config_load(&config, arguments->source.path, &arguments->source.listen, err);
+        config_load(&config, arguments->origin.path, &arguments->origin.listen, err);
     if (!status) {
         status = run_configured(arguments, &config, err);
         config_free(&config);
@@ -117,8 +117,8 @@ static gpusum_status run(const struct arguments *arguments, gpusum_error *err)
 
 int main(int argc, char **argv)
 {
-    struct arguments arguments = {.source.listen.items = calloc(argc, sizeof(char *))};
-    if (!arguments.source.listen.items)
+    struct arguments arguments = {.origin.listen.items = calloc(argc, sizeof(char *))};
+    if (!arguments.origin.listen.items)
         return EXIT_FAILURE;
     parse_arguments(&arguments, argc, argv);
 
@@ -128,6 +128,6 @@ int main(int argc, char **argv)
         status = FAIL(&err, GPUSUM_SYSTEM, "cannot write the output: %m");
     if (status)
         fprintf(stderr, "gpu-sumd: %s\n", err.message);
-    free(arguments.source.listen.items);
+    free(arguments.origin.listen.items);
     return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -64,24 +63,15 @@ static gpusum_status catch_signals(struct server *server, gpusum_error *err)
     return GPUSUM_OK;
 }
 
-/* libzmq aborts when it runs out of descriptors, so connections and blocks get a quarter each. */
-static unsigned descriptor_share(void)
-{
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0)
-        files.rlim_cur = files.rlim_max;
-    return (unsigned)MIN(files.rlim_cur / 4, MIB);
-}
-
-static gpusum_status start(struct server *server, const struct config_origin *source,
+static gpusum_status start(struct server *server, const struct config_origin *origin,
                            const char *trace_path, gpusum_error *err)
 {
     const struct config *config = server->config;
     struct stats *stats = &server->stats;
-    unsigned descriptors = descriptor_share();
+    /* libzmq aborts when it runs out, so connections and blocks get a quarter each. */
+    size_t descriptors = host_raise_descriptor_limit() / 4;
     if (descriptors < config->limits.connections)
-        log_warning("the limit on open files allows only %u connections", descriptors);
+        log_warning("the limit on open files allows only %zu connections", descriptors);
     stats->connections.limit = MIN(config->limits.connections, descriptors);
     stats->memory.limit = config->limits.memory;
     stats->shared_memory.limit = config->limits.shared_memory;
@@ -90,7 +80,7 @@ static gpusum_status start(struct server *server, const struct config_origin *so
     if ((status = catch_signals(server, err)) ||
         (status = listeners_open(&server->listeners, config, err)) ||
         (trace_path && (status = trace_open(&server->trace, trace_path, err))) ||
-        (status = engine_start(&server->engine, config, source, stats, server->trace, err)) ||
+        (status = engine_start(&server->engine, config, origin, stats, server->trace, err)) ||
         (status =
              blocks_start(&server->blocks, &server->listeners, server->engine.devices.items[0].gpu,
                           &stats->shared_memory, MIN(MOST_BLOCKS, descriptors), err)) ||
@@ -100,9 +90,8 @@ static gpusum_status start(struct server *server, const struct config_origin *so
         (status = router_open(&server->router, config, &server->listeners, err)))
         return status;
 
-    const struct router *router = &server->router;
-    server->connections = (struct connections){.monitor = router->monitor, .stats = stats};
-    peers_init(&server->peers, router->socket, &stats->memory);
+    server->connections = (struct connections){.monitor = server->router.monitor, .stats = stats};
+    peers_init(&server->peers, server->router.socket, &stats->memory);
     server->dispatch = (struct dispatch){.engine = &server->engine,
                                          .blocks = server->blocks,
                                          .peers = &server->peers,
@@ -274,7 +263,7 @@ static void exit_after(nanos time)
     setitimer(ITIMER_REAL, &timer, NULL);
 }
 
-gpusum_status server_run(const struct config *config, const struct config_origin *source,
+gpusum_status server_run(const struct config *config, const struct config_origin *origin,
                          const char *trace_path, gpusum_error *err)
 {
     resident_tune_malloc();
@@ -285,7 +274,7 @@ gpusum_status server_run(const struct config *config, const struct config_origin
     server->abandon_at = server->leave_at = NEVER;
 
     log_info("gpu-sumd " GPUSUM_VERSION);
-    gpusum_status status = start(server, source, trace_path, err);
+    gpusum_status status = start(server, origin, trace_path, err);
     if (!status) {
         announce(server);
         serve(server);

@@ -1,10 +1,10 @@
 /* gpu-sum: finds the subcommand and runs it. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "client/cli/cli.h"
 #include "common/error.h"
+#include "common/host.h"
 #include "common/util.h"
 
 static const struct command {
@@ -77,16 +77,6 @@ static struct invocation parse_arguments(int argc, char **argv)
     return invocation;
 }
 
-/* The usual soft limit is 1,024 descriptors, and that many inputs or connections are allowed. */
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 int main(int argc, char **argv)
 {
     struct invocation invocation = parse_arguments(argc, argv);
@@ -94,7 +84,7 @@ int main(int argc, char **argv)
     snprintf(name, sizeof name, "gpu-sum %s", invocation.command->name);
     invocation.argv[0] = name;
 
-    raise_descriptor_limit();
+    host_raise_descriptor_limit(); /* the usual 1,024 are too few for as many inputs */
     int code = invocation.command->run(invocation.argc, invocation.argv);
     gpusum_error err;
     if (fflush(stdout) != 0 || ferror(stdout))

@@ -50,8 +50,8 @@ gpusum_status block_token(struct blocks *blocks, struct block *block, nanos dead
                           struct wire_token *token, gpusum_error *err);
 
 /* Makes sure that no request sent up to `epoch` touches a shared block any more, by detaching it.
- * If the worker does not confirm that in time, it marks the block unsafe and is false. May block.
- */
+ * If the worker does not confirm that in time, it marks the block unsafe and is false.
+ * May block. */
 bool block_fence(struct blocks *blocks, struct block *block, uint64_t epoch, nanos deadline);
 
 #endif

@@ -176,8 +176,8 @@ static nanos patience_ends(const struct lane *lane)
 
 static const gpusum_error no_answer = {GPUSUM_TIMEOUT, .message = "no answer"};
 
-/* The endpoint's other lanes must reconnect too, or the lost chunks could go straight back to it.
- */
+/* The endpoint's other lanes must reconnect too, or the lost chunks could go straight back
+ * to it. */
 static void give_up(struct lane *lane)
 {
     if (lane->board->settings->endpoints.count > 1 && !flight_empty(&lane->flight))

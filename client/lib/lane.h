@@ -37,8 +37,8 @@ gpusum_status lane_start(struct lane *lane, unsigned index, struct board *board,
 /* Waits for the thread, and hands the lane's chunks back to the board. */
 void lane_join(struct lane *lane);
 
-/* Drives a borrowed lane for one job, until that is done or has to wait, and hands the lane back.
- */
+/* Drives a borrowed lane for one job, until that is done or has to wait, and hands the
+ * lane back. */
 void lane_drive(struct lane *lane, struct job *job);
 
 #endif

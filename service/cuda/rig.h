@@ -3,8 +3,8 @@
  * A slot is a stream with its device buffers. A stager is a thread with its pinned buffers. A
  * stager copies its piece in, holds a slot just long enough to enqueue H2D, kernel and D2H, sleeps
  * until they are done, and copies the result out. Stream order keeps a slot's pieces apart, so
- * several can wait on it and the link never waits for the host; pieces on different slots overlap.
- */
+ * several can wait on it and the link never waits for the host; pieces on different
+ * slots overlap. */
 #ifndef SERVICE_CUDA_RIG_H
 #define SERVICE_CUDA_RIG_H
 

@@ -1,6 +1,6 @@
 /* Takes the input as a size, a time and a whole config file. Whatever is accepted must print as
- * text that reads back the same. Stops short of config_load, which opens files and resolves names.
- */
+ * text that reads back the same. Stops short of config_load, which opens files and
+ * resolves names. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -64,8 +64,8 @@ static cudaError_t add(const char *name, enum memory kind, void *pointer, size_t
     return call_end(&call);
 }
 
-/* A GPU's memory is not the worker's own, so it is mapped as shared, which its ceiling leaves out.
- */
+/* A GPU's memory is not the worker's own, so it is mapped as shared, which its ceiling
+ * leaves out. */
 static void *obtain(enum memory kind, size_t bytes)
 {
     void *memory;

@@ -1,6 +1,6 @@
 /* Changing the order reverses the axes. Seen as a matrix whose rows are its slowest axis, the file
- * is read in tiles that fit a core's cache, and each column of a tile lands as one run in memory.
- */
+ * is read in tiles that fit a core's cache, and each column of a tile lands as one run
+ * in memory. */
 #include "client/cli/add/reorder.h"
 
 #include <string.h>
