@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <time.h>
 
 #include "common/error.h"
@@ -40,14 +39,6 @@ unsigned host_cores(void)
     if (sched_getaffinity(0, sizeof allowed, allowed) != 0)
         return 1;
     return (unsigned)CPU_COUNT_S(sizeof allowed, allowed);
-}
-
-size_t host_raise_descriptor_limit(void)
-{
-    struct rlimit files = {0};
-    getrlimit(RLIMIT_NOFILE, &files);
-    bool raised = setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) == 0;
-    return raised ? files.rlim_max : files.rlim_cur;
 }
 
 void host_populate(char *data, size_t size)

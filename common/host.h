@@ -32,9 +32,6 @@ bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, nanos deadline
 /* The cores that this process may run on. */
 unsigned host_cores(void);
 
-/* Raises the limit on open files as far as it goes, and returns it. Not for the library. */
-size_t host_raise_descriptor_limit(void);
-
 /* Faults in a shared mapping, a slice at a time: MAP_POPULATE would keep every other thread from
  * mapping memory until it was done. */
 void host_populate(char *data, size_t size);

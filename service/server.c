@@ -10,6 +10,7 @@
 
 #include <systemd/sd-daemon.h>
 
+#include "common/descriptors.h"
 #include "common/error.h"
 #include "service/dispatch.h"
 #include "service/metrics.h"
@@ -69,7 +70,7 @@ static gpusum_status start(struct server *server, const struct config_origin *or
     const struct config *config = server->config;
     struct stats *stats = &server->stats;
     /* libzmq aborts when it runs out, so connections and blocks get a quarter each. */
-    size_t descriptors = host_raise_descriptor_limit() / 4;
+    size_t descriptors = descriptors_raise_limit() / 4;
     if (descriptors < config->limits.connections)
         log_warning("the limit on open files allows only %zu connections", descriptors);
     stats->connections.limit = MIN(config->limits.connections, descriptors);

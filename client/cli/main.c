@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "client/cli/cli.h"
+#include "common/descriptors.h"
 #include "common/error.h"
-#include "common/host.h"
 #include "common/util.h"
 
 static const struct command {
@@ -84,7 +84,7 @@ int main(int argc, char **argv)
     snprintf(name, sizeof name, "gpu-sum %s", invocation.command->name);
     invocation.argv[0] = name;
 
-    host_raise_descriptor_limit(); /* the usual 1,024 are too few for as many inputs */
+    descriptors_raise_limit(); /* the usual 1,024 are too few for as many inputs */
     int code = invocation.command->run(invocation.argc, invocation.argv);
     gpusum_error err;
     if (fflush(stdout) != 0 || ferror(stdout))
