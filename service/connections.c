@@ -13,8 +13,8 @@
 enum { CHECKS_A_SWEEP = 4 };
 
 struct connection {
-    uint64_t number;    /* in order of arrival, from 1; 0 once closed or dropped */
-    uint64_t cookie;    /* the kernel's name for the socket */
+    uint64_t number; /* in order of arrival, from 1; 0 once closed or dropped */
+    uint64_t cookie;
     uint64_t delivered; /* bytes of whole messages */
     nanos heard_at;     /* 0 until its first message */
 };
@@ -34,8 +34,7 @@ static void forget(struct connections *connections, int fd)
     }
 }
 
-/* 0 unless `fd` is a stream socket, which the connections of shared blocks are not. */
-static uint64_t cookie_of(int fd)
+uint64_t connections_cookie(int fd)
 {
     int type = 0;
     uint64_t cookie = 0;
@@ -49,7 +48,7 @@ static uint64_t cookie_of(int fd)
 static bool is_open(struct connections *connections, int fd)
 {
     const struct connection *connection = find(connections, fd);
-    if (connection && connection->cookie != cookie_of(fd))
+    if (connection && connection->cookie != connections_cookie(fd))
         forget(connections, fd);
     return find(connections, fd);
 }
@@ -98,7 +97,7 @@ static bool make_room(struct connections *connections, int fd)
 static void admit(struct connections *connections, int fd)
 {
     forget(connections, fd);
-    uint64_t cookie = cookie_of(fd);
+    uint64_t cookie = connections_cookie(fd);
     if (!cookie || !make_room(connections, fd))
         return;
     struct connection *table = connections->by_fd;
@@ -125,16 +124,15 @@ void connections_update(struct connections *connections)
             forget(connections, (int)event.value);
 }
 
-uint64_t connections_heard(struct connections *connections, int fd, size_t bytes, nanos now)
+void connections_heard(struct connections *connections, int fd, size_t bytes, nanos now)
 {
     if (!find(connections, fd))
         connections_update(connections);
     struct connection *connection = find(connections, fd);
-    if (!connection)
-        return 0;
-    connection->delivered += bytes;
-    connection->heard_at = now;
-    return connection->cookie;
+    if (connection) {
+        connection->delivered += bytes;
+        connection->heard_at = now;
+    }
 }
 
 static bool tcp_counters(int fd, struct tcp_info *info)

@@ -24,8 +24,12 @@ void connections_update(struct connections *connections);
 /* Checks a few entries against the kernel, in turn. */
 void connections_sweep(struct connections *connections);
 
-/* Notes a whole message, and returns a number that only its connection has; 0 if that is gone. */
-uint64_t connections_heard(struct connections *connections, int fd, size_t bytes, nanos now);
+/* Notes a whole message. */
+void connections_heard(struct connections *connections, int fd, size_t bytes, nanos now);
+
+/* The kernel's name for the socket that is at `fd` now, which no other ever has. 0 unless it is a
+ * stream socket, which the connections of shared blocks are not. */
+uint64_t connections_cookie(int fd);
 
 /* Bytes that the other end has taken; always 0 on ipc. */
 uint64_t connections_bytes_taken(int fd);

@@ -130,7 +130,7 @@ void dispatch_message(struct dispatch *dispatch, struct message *message)
     gpusum_error err;
     gpusum_status status =
         wire_decode_request(&wire, message->views, message->count, weights, &err);
-    struct return_address address = {peer, message->connection, wire.id, message->delimited};
+    struct return_address address = {peer, peer_connection(peer), wire.id, message->delimited};
     if (status || serve(dispatch, &wire, message, &address, &err))
         refuse(dispatch, &address, &err);
 }

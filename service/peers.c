@@ -59,7 +59,6 @@ struct peer *peers_sender(struct peers *peers, struct message *message)
     struct peer *peer = found ? *found : add_peer(peers, key);
     if (peer) {
         peer->fd = message->fd;
-        peer->connection = message->connection ? message->connection : peer->connection;
         peer->requests++;
     }
     return peer;
@@ -110,12 +109,10 @@ static void parcel_gone(void *data, void *hint)
     free(parcel);
 }
 
-/* ZeroMQ's routing ids start with a zero byte. A client that chose its own may have come back
- * under it. It would take an old reply for the answer to its new request. */
-static bool has_moved_on(const struct return_address *address)
+/* The routing ids that ZeroMQ makes start with a zero byte, and are never used again. */
+uint64_t peer_connection(const struct peer *peer)
 {
-    const struct peer *peer = address->peer;
-    return peer->id_bytes[0] != 0 && peer->connection != address->connection;
+    return peer->id_bytes[0] ? connections_cookie(peer->fd) : 0;
 }
 
 /* A reply that cannot be sent, for want of memory or of its connection, is dropped whole. */
@@ -124,7 +121,8 @@ void peers_reply(struct peers *peers, const struct return_address *address, gpus
 {
     struct peer *peer = address->peer;
     peer->replies++;
-    struct parcel *parcel = has_moved_on(address) ? NULL : malloc(sizeof *parcel);
+    bool moved_on = peer_connection(peer) != address->connection;
+    struct parcel *parcel = moved_on ? NULL : malloc(sizeof *parcel);
     if (!parcel) {
         reply_gone(peer, body, cost);
         return;

@@ -15,7 +15,6 @@ struct peer {
     struct gauge *memory;
     struct flow flow;
     int fd;
-    uint64_t connection;
 
     atomic_size_t held; /* bytes */
     uint64_t requests;
@@ -55,6 +54,10 @@ void peers_free(struct peers *peers);
 /* Finds or adds the sender of a request, which then needs exactly one peers_reply. NULL when out of
  * memory. */
 struct peer *peers_sender(struct peers *peers, struct message *message);
+
+/* Tells apart the connections of a client that chose its own routing id. If it came back under that
+ * id, it would take an old reply for the answer to its new request. */
+uint64_t peer_connection(const struct peer *peer);
 
 /* Charges `cost` if it is within the peer's share. */
 bool peers_admit(struct peers *peers, struct peer *peer, size_t cost);

@@ -173,8 +173,7 @@ static bool take_messages(struct server *server)
         if (!router_receive(&server->router, message))
             return false;
         server->active_at = clock_now();
-        message->connection =
-            connections_heard(&server->connections, message->fd, message->bytes, server->active_at);
+        connections_heard(&server->connections, message->fd, message->bytes, server->active_at);
         dispatch_message(&server->dispatch, message);
         message_close(message);
     }
