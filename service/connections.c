@@ -153,7 +153,7 @@ static bool is_suspect(const struct connection *connection, int fd, enum suspect
 {
     struct tcp_info info;
     bool tcp = tcp_counters(fd, &info);
-    /* Framing counts as undelivered too, which is why small amounts mean nothing. */
+    /* The handshake counts as undelivered, and framing is estimated: small amounts mean nothing. */
     uint64_t undelivered =
         info.tcpi_bytes_received - MIN(info.tcpi_bytes_received, connection->delivered);
     bool silent = connection->heard_at < since;
