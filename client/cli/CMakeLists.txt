@@ -7,7 +7,7 @@ target_link_libraries(formats PUBLIC protocol PkgConfig::jansson)
 
 add_executable(gpu-sum
   add/add.c add/backend.c add/changes.c add/cutting.c add/fault.c add/input.c add/mapped_file.c
-  add/metadata.c add/name_list.c add/options.c add/output.c add/pattern.c add/plan.c add/probe.c
+  add/options.c add/output.c add/pattern.c add/plan.c add/probe.c
   add/reorder.c add/slab.c add/stream.c add/summary.c
   bench/arrays.c bench/bench.c bench/client.c bench/options.c bench/ranks.c bench/report.c
   cli.c info.c keygen.c main.c parallel.c progress.c transport.c

@@ -3,7 +3,7 @@
 #define CLIENT_CLI_ADD_PLAN_H
 
 #include "client/cli/add/input.h"
-#include "client/cli/add/metadata.h"
+#include "model/metadata.h"
 #include "model/model.h"
 
 struct add_request {

@@ -1,4 +1,4 @@
-#include "client/cli/add/name_list.h"
+#include "model/name_list.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* The first few of any number of names, for a message. Start with it zeroed. */
-#ifndef CLIENT_CLI_ADD_NAME_LIST_H
-#define CLIENT_CLI_ADD_NAME_LIST_H
+#ifndef MODEL_NAME_LIST_H
+#define MODEL_NAME_LIST_H
 
 #include <stdbool.h>
 #include <stdio.h>

@@ -1,12 +1,12 @@
 /* The result's metadata: what every input says alike. Anything else, such as a hash or a step
  * count, describes one input and would be untrue of the sum. */
-#ifndef CLIENT_CLI_ADD_METADATA_H
-#define CLIENT_CLI_ADD_METADATA_H
+#ifndef MODEL_METADATA_H
+#define MODEL_METADATA_H
 
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "client/cli/add/name_list.h"
+#include "model/name_list.h"
 
 /* Start with it zeroed. */
 struct dropped_metadata {

@@ -1,4 +1,4 @@
-#include "client/cli/add/metadata.h"
+#include "model/metadata.h"
 
 #include <string.h>
 
