@@ -26,6 +26,7 @@ pkg_check_modules(config REQUIRED IMPORTED_TARGET libconfig)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
+pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 include(cmake/StaticZmq.cmake)
 
 add_subdirectory(common)

@@ -14,11 +14,21 @@
 #include "common/error.h"
 #include "common/util.h"
 
-nanos clock_now(void)
+static nanos read_clock(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+nanos clock_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+nanos clock_wall(void)
+{
+    return read_clock(CLOCK_REALTIME);
 }
 
 int clock_poll_timeout(nanos deadline)

@@ -18,6 +18,9 @@ typedef int64_t nanos;
 
 nanos clock_now(void);
 
+/* Since 1970, for times that outlast the process. */
+nanos clock_wall(void);
+
 /* The timeout for poll() that ends at `deadline`: rounded up, and -1 for NEVER. */
 int clock_poll_timeout(nanos deadline);
 

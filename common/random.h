@@ -15,4 +15,12 @@ static inline gpusum_status random_fill(void *data, size_t size, gpusum_error *e
     return GPUSUM_OK;
 }
 
+/* Such a number that is never 0. */
+static inline gpusum_status random_id(uint64_t *id, gpusum_error *err)
+{
+    gpusum_status status = random_fill(id, sizeof *id, err);
+    *id |= (uint64_t)1 << 63;
+    return status;
+}
+
 #endif

@@ -40,7 +40,7 @@ typedef enum gpusum_overflow {
     X(OK, 0, ok)                                                                                   \
     /* The caller: the same request will fail again. */                                            \
     X(INVALID, 1, invalid) /* a bad argument or a malformed request */                             \
-    X(RANGE, 2, range)     /* an integer does not fit; the error names the element */              \
+    X(RANGE, 2, range)     /* a value does not fit; the error names the element */                 \
     X(LIMIT, 3, limit)     /* past a stated limit */                                               \
     /* Whoever sent the chunk: send it again. The library does, and never returns these. */        \
     X(BUSY, 4, busy)         /* after a pause */                                                   \
@@ -51,8 +51,14 @@ typedef enum gpusum_overflow {
     X(PROTOCOL, 8, protocol) /* the other side speaks another version, or nonsense */              \
     X(DENIED, 9, denied)     /* a wrong or missing key, or no access to the socket */              \
     X(TIMEOUT, 10, timeout)  /* no progress for the length of the timeout */                       \
-    X(LOST, 11, lost)        /* a sum in place in shared memory lost its worker */                 \
-    X(SYSTEM, 12, system)    /* out of memory or descriptors, or a file failed */
+    X(LOST, 11, lost)        /* a total, or a sum in place in shared memory, lost its worker */    \
+    X(SYSTEM, 12, system)    /* out of memory or descriptors, or a file failed */                  \
+    /* The user of a total. */                                                                     \
+    X(MISSING, 13, missing)     /* there is no such total */                                       \
+    X(DUPLICATE, 14, duplicate) /* that total exists, or that contributor has pushed */            \
+    /* Whoever sent a request for a total. The library acts on these, and never returns them. */   \
+    X(WAITING, 15, waiting) /* its turn has not come: send it again */                             \
+    X(EXPIRED, 16, expired) /* the worker has let go of the push or pull: begin it again */
 
 /* GPUSUM_OK, GPUSUM_INVALID ... */
 typedef enum gpusum_status {
@@ -67,8 +73,27 @@ typedef struct gpusum_error {
     char message[496]; /* one line that names the cause; empty with GPUSUM_OK */
 } gpusum_error;
 
+/* What a tensor's elements are. */
+typedef enum gpusum_form {
+    GPUSUM_REAL = 0,
+    GPUSUM_COMPLEX = 1, /* two floats of the type */
+    GPUSUM_BOOL = 2,    /* a u8 */
+} gpusum_form;
+
+/* An array in C order: all of a total, or one of its named tensors. */
+typedef struct gpusum_tensor {
+    const char *name; /* NULL if it is the only one */
+    gpusum_type type;
+    gpusum_form form;
+    unsigned rank;
+    const uint64_t *shape;
+    void *data;             /* which a push only reads */
+    uint64_t offset, bytes; /* within a snapshot's data; a push ignores them */
+} gpusum_tensor;
+
 #define GPUSUM_MAX_OPERANDS 1024 /* and ranks of a group */
-#define GPUSUM_MAX_NAME 127      /* bytes */
+#define GPUSUM_MAX_NAME 127      /* bytes, of a group, a total or a contributor */
+#define GPUSUM_MAX_RANK 64       /* of a tensor */
 
 #define GPUSUM_DEFAULT_ENDPOINT "tcp://127.0.0.1:5757"
 

@@ -4,7 +4,7 @@ target_link_libraries(kernels_cpu PUBLIC protocol)
 # cpu_isa(NAME FLAG...) compiles the loops for one instruction set. They vectorise only at -O3,
 # which distributions do not pass, and only if float exceptions need not be kept in order.
 function(cpu_isa name)
-  add_library(kernels_${name} OBJECT cpu_pair.c cpu_many.c)
+  add_library(kernels_${name} OBJECT cpu_pair.c cpu_many.c cpu_pass.c)
   target_compile_definitions(kernels_${name} PRIVATE CPU_ISA=${name})
   target_compile_options(kernels_${name} PRIVATE -O3 -fno-trapping-math ${ARGN})
   target_sources(kernels_cpu PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
@@ -18,6 +18,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
 endif()
 
 if(GPUSUM_HAVE_CUDA)
-  add_library(kernels_cuda STATIC cuda.cu)
+  add_library(kernels_cuda STATIC cuda.cu cuda_pass.cu)
   target_link_libraries(kernels_cuda PUBLIC protocol CUDA::cudart_static)
 endif()

@@ -2,6 +2,7 @@
 #ifndef KERNELS_CPU_H
 #define KERNELS_CPU_H
 
+#include "kernels/pass.h"
 #include "protocol/sum.h"
 
 enum cpu_store {
@@ -14,6 +15,10 @@ enum cpu_store {
  * in which case `out` holds anything. Stays within the arrays even while they are being changed. */
 uint64_t cpu_sum(const struct sum_spec *spec, const void *const *operands, void *out, size_t count,
                  enum cpu_store store);
+
+/* Runs `count` elements of a pass from `first`, counted through its spans. Returns SUM_IN_RANGE, or
+ * the lowest index among the sums of an element that is bad. */
+uint64_t cpu_pass(const struct pass *pass, uint64_t first, uint64_t count);
 
 /* The instruction set in use, such as "AVX2". */
 const char *cpu_sum_isa(void);

@@ -23,37 +23,6 @@ struct strip {
     char results[STRIP * sizeof(uint64_t)];
 };
 
-INLINE uint64_t element_load(gpusum_type type, const void *array, size_t index)
-{
-    switch (element_size(type)) {
-    case 1:
-        return ((const uint8_t *)array)[index];
-    case 2:
-        return ((const loose_u16 *)array)[index];
-    case 4:
-        return ((const loose_u32 *)array)[index];
-    default:
-        return ((const loose_u64 *)array)[index];
-    }
-}
-
-INLINE void element_store(gpusum_type type, void *array, size_t index, uint64_t bits)
-{
-    switch (element_size(type)) {
-    case 1:
-        ((uint8_t *)array)[index] = (uint8_t)bits;
-        break;
-    case 2:
-        ((loose_u16 *)array)[index] = (uint16_t)bits;
-        break;
-    case 4:
-        ((loose_u32 *)array)[index] = (uint32_t)bits;
-        break;
-    default:
-        ((loose_u64 *)array)[index] = bits;
-    }
-}
-
 /* For a memset of known size gcc emits a string instruction, which waits for streaming stores. */
 INLINE void clear(void *memory, size_t bytes)
 {

@@ -1,4 +1,4 @@
-/* Launches sums on the current GPU. */
+/* Launches sums, and passes over totals, on the current GPU. */
 #ifndef KERNELS_CUDA_H
 #define KERNELS_CUDA_H
 
@@ -8,6 +8,7 @@
 extern "C" {
 #endif
 
+#include "kernels/pass.h"
 #include "protocol/array.h"
 #include "protocol/sum.h"
 
@@ -35,6 +36,11 @@ cudaError_t cuda_sum_load(void);
 /* Enqueues a sum of count > 0 elements. `block_size` is a multiple of 32, up to 1,024. */
 cudaError_t cuda_sum_launch(const struct sum_spec *spec, const struct cuda_arrays *arrays,
                             unsigned block_size, cudaStream_t stream);
+
+/* Enqueues a pass of at least one element, all in device memory. It reports the index of a bad
+ * element's sum as a sum does in struct cuda_arrays. */
+cudaError_t cuda_pass_launch(const struct pass *pass, unsigned long long *first_bad, int *any_bad,
+                             cudaStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -130,4 +130,35 @@ INLINE void f16s_from_f32s(void *restrict to, const float *restrict from, size_t
         halves[i] = (uint16_t)f16_from_f32(from[i]);
 }
 
+INLINE uint64_t element_load(gpusum_type type, const void *array, size_t index)
+{
+    switch (element_size(type)) {
+    case 1:
+        return ((const uint8_t *)array)[index];
+    case 2:
+        return ((const loose_u16 *)array)[index];
+    case 4:
+        return ((const loose_u32 *)array)[index];
+    default:
+        return ((const loose_u64 *)array)[index];
+    }
+}
+
+INLINE void element_store(gpusum_type type, void *array, size_t index, uint64_t bits)
+{
+    switch (element_size(type)) {
+    case 1:
+        ((uint8_t *)array)[index] = (uint8_t)bits;
+        break;
+    case 2:
+        ((loose_u16 *)array)[index] = (uint16_t)bits;
+        break;
+    case 4:
+        ((loose_u32 *)array)[index] = (uint32_t)bits;
+        break;
+    default:
+        ((loose_u64 *)array)[index] = bits;
+    }
+}
+
 #endif

@@ -84,7 +84,8 @@ gpusum_status channel_read_request(struct channel_memory *memory, unsigned index
         return status;
     unsigned count = (unsigned)(frame - operands);
     struct wire_place out = wire_place(wire, wire->spec.operands);
-    if (wire->count > channel_capacity(&wire->spec, count, !wire_token_set(&out.token)))
+    bool result_frame = wire_has_result(wire->operation) && !wire_token_set(&out.token);
+    if (wire->count > channel_capacity(&wire->spec, count, result_frame))
         return FAIL(err, GPUSUM_LIMIT,
                     "a count of %" PRIu64 " elements does not fit a channel; send it in parts",
                     wire->count);

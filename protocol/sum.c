@@ -32,13 +32,18 @@ double sum_divisor(const struct sum_spec *spec)
     return total;
 }
 
-/* Weights such as 0.1, 0.2 and -0.3 sum to zero as written, and to a rounding error in f64. */
+bool sum_of_weights_is_zero(double sum, long double size, uint64_t count)
+{
+    return fabs(sum) <= (double)(size * count * (long double)DBL_EPSILON / 2);
+}
+
 static gpusum_status check_divisor(const struct sum_spec *spec, gpusum_error *err)
 {
-    double divisor = sum_divisor(spec), noise = 0;
+    double divisor = sum_divisor(spec);
+    long double size = 0;
     for (unsigned i = 0; i < spec->operands; i++)
-        noise += fabs(spec->weights[i]) * (spec->operands * DBL_EPSILON / 2);
-    if (fabs(divisor) <= noise || !isfinite(divisor))
+        size += (long double)fabs(spec->weights[i]);
+    if (!isfinite(divisor) || sum_of_weights_is_zero(divisor, size, spec->operands))
         return FAIL(err, GPUSUM_INVALID, "the weights of a mean sum to %s",
                     isfinite(divisor) ? "zero" : "infinity");
     return GPUSUM_OK;

@@ -33,6 +33,10 @@ gpusum_status sum_check(const struct sum_spec *spec, gpusum_error *err);
 /* What a mean divides by: the weights added in order, or the number of operands. */
 double sum_divisor(const struct sum_spec *spec);
 
+/* Weights such as 0.1, 0.2 and -0.3 sum to zero as written, and to a rounding error in f64. `size`
+ * is the sum of the magnitudes of all `count` of them. */
+bool sum_of_weights_is_zero(double sum, long double size, uint64_t count);
+
 /* The bytes of one element of every operand and of the result. */
 size_t sum_element_bytes(const struct sum_spec *spec);
 

@@ -42,6 +42,8 @@ _Static_assert(sizeof(struct reply_header) == WIRE_REPLY_SIZE, "no padding");
 _Static_assert(sizeof(struct wire_place) == WIRE_TOKEN_SIZE + 8, "no padding");
 _Static_assert(sizeof(struct wire_welcome) == 56, "no padding");
 _Static_assert(sizeof(struct wire_part) == 176, "no padding");
+_Static_assert(sizeof(struct wire_total) == 384, "no padding");
+_Static_assert(sizeof(struct wire_facts) == 64, "no padding");
 
 bool wire_token_set(const struct wire_token *token)
 {
@@ -61,6 +63,8 @@ struct wire_frame wire_table_of(const struct wire_request *request)
     const struct sum_spec *spec = &request->spec;
     if (request->part)
         return (struct wire_frame){(void *)request->part, sizeof *request->part};
+    if (request->total)
+        return (struct wire_frame){(void *)request->total, sizeof *request->total};
     return (struct wire_frame){(void *)spec->weights,
                                spec->weights ? spec->operands * sizeof(double) : 0};
 }
@@ -142,7 +146,7 @@ static gpusum_status check_arrays(const struct wire_request *request, struct rea
 {
     const struct sum_spec *spec = &request->spec;
     size_t expected = 0;
-    for (unsigned i = 0; i <= spec->operands; i++) {
+    for (unsigned i = 0; i < spec->operands + wire_has_result(request->operation); i++) {
         bool framed, operand = i < spec->operands;
         gpusum_status status =
             check_array(request, i, operand ? spec->type : spec->out_type, &framed, err);
@@ -153,7 +157,7 @@ static gpusum_status check_arrays(const struct wire_request *request, struct rea
     if (reader.left != expected)
         return FAIL(err, GPUSUM_INVALID, "the request has %zu operand frames, not %zu", reader.left,
                     expected);
-    size_t bytes = request->count * type_size(spec->type);
+    size_t bytes = expected ? request->count * type_size(spec->type) : 0;
     for (size_t i = 0; i < expected; i++)
         if (reader.next[i].size != bytes)
             return FAIL(err, GPUSUM_INVALID,
@@ -205,7 +209,76 @@ static gpusum_status decode_part(struct wire_request *request, bool has_weights,
     return wire_check_part(request->part, err) ? GPUSUM_INVALID : sum_check(&of_all_ranks, err);
 }
 
-static gpusum_status decode_arrays(struct wire_request *request,
+gpusum_status wire_check_name(const char name[GPUSUM_MAX_NAME + 1], const char *what,
+                              gpusum_error *err)
+{
+    if (!name[0] || !memchr(name, 0, GPUSUM_MAX_NAME + 1))
+        return FAIL(err, GPUSUM_INVALID, "the name of %s has 1 to %d bytes", what, GPUSUM_MAX_NAME);
+    for (const char *at = name; *at; at++)
+        if ((unsigned char)*at < ' ' || *at == 0x7f)
+            return FAIL(err, GPUSUM_INVALID, "the name of %s may not have control characters: '%s'",
+                        what, name);
+    return GPUSUM_OK;
+}
+
+gpusum_status wire_set_name(char name[GPUSUM_MAX_NAME + 1], const char *text, const char *what,
+                            gpusum_error *err)
+{
+    memcpy(name, text, strnlen(text, GPUSUM_MAX_NAME + 1));
+    return wire_check_name(name, what, err);
+}
+
+/* Whether a header has just the fields that its operation on a total takes. */
+static bool suits_total(const struct request_header *header)
+{
+    enum wire_operation operation = header->preamble.code;
+    if (header->overflow || header->operands != wire_has_operands(operation))
+        return false;
+    if (wire_has_arrays(operation))
+        return !(header->flags & ~FLAG_PLACES) &&
+               (!header->out_type || header->out_type == header->type) &&
+               (operation == WIRE_PUSH ? type_valid(header->type) : header->type == GPUSUM_U8);
+    if (header->count || header->type)
+        return false;
+    if (operation == WIRE_PULL)
+        return !(header->flags & ~FLAG_MEAN) && (!header->out_type || type_valid(header->out_type));
+    return !header->flags && !header->out_type;
+}
+
+static gpusum_status decode_total(struct wire_request *request, const struct request_header *header,
+                                  struct reader *reader, union wire_table *table, gpusum_error *err)
+{
+    enum wire_operation operation = request->operation;
+    if (!suits_total(header))
+        return FAIL(err, GPUSUM_INVALID,
+                    "the header's count, operands, types or flags do not suit operation %u",
+                    operation);
+    const void *frame;
+    if (read_table(reader, "total", sizeof table->total, &frame, err))
+        return GPUSUM_INVALID;
+    const struct wire_total *total = request->total =
+        memcpy(&table->total, frame, sizeof table->total);
+    if ((total->name[0] || operation != WIRE_FIND) && wire_check_name(total->name, "a total", err))
+        return GPUSUM_INVALID;
+    if (total->who[0] && wire_check_name(total->who, "a contributor", err))
+        return GPUSUM_INVALID;
+    if (operation >= WIRE_PUSH && !total->sender)
+        return FAIL(err, GPUSUM_INVALID, "a push or a pull needs a sender: a random number, not 0");
+    return GPUSUM_OK;
+}
+
+static gpusum_status decode_table(struct wire_request *request, const struct request_header *header,
+                                  struct reader *reader, union wire_table *table, gpusum_error *err)
+{
+    bool has_weights = header->flags & FLAG_WEIGHTS;
+    if (request->operation == WIRE_SUM)
+        return decode_weights(request, has_weights, reader, table, err);
+    if (request->operation == WIRE_PART)
+        return decode_part(request, has_weights, reader, table, err);
+    return decode_total(request, header, reader, table, err);
+}
+
+static gpusum_status decode_frames(struct wire_request *request,
                                    const struct request_header *header, struct reader reader,
                                    union wire_table *table, gpusum_error *err)
 {
@@ -219,14 +292,12 @@ static gpusum_status decode_arrays(struct wire_request *request,
         .mean = header->flags & FLAG_MEAN,
     };
     request->count = header->count;
-    bool has_weights = header->flags & FLAG_WEIGHTS;
-    gpusum_status status = request->operation == WIRE_PART
-                               ? decode_part(request, has_weights, &reader, table, err)
-                               : decode_weights(request, has_weights, &reader, table, err);
+    gpusum_status status = decode_table(request, header, &reader, table, err);
     if (!status && (header->flags & FLAG_PLACES))
         status = read_table(&reader, "places", (header->operands + 1) * sizeof(struct wire_place),
                             &request->places, err);
-    request->data = reader.next;
+    if (wire_has_arrays(request->operation))
+        request->data = reader.next;
     return status ? status : check_arrays(request, reader, err);
 }
 
@@ -243,36 +314,38 @@ gpusum_status wire_decode_request(struct wire_request *request, const struct wir
     if (header.reserved0 || header.reserved1)
         return FAIL(err, GPUSUM_INVALID, "the reserved bytes of the header are not zero");
 
-    switch (request->operation) {
-    case WIRE_SUM:
-    case WIRE_PART:
-        return decode_arrays(request, &header, (struct reader){frames + 1, count - 1}, table, err);
-    case WIRE_INFO:
-    case WIRE_PING:
-    case WIRE_HELLO:
-        if (count > 1 || header.count || header.operands || header.type || header.out_type ||
-            header.overflow || header.flags)
-            return FAIL(err, GPUSUM_INVALID, "operation %u takes no other fields or frames",
-                        request->operation);
-        return GPUSUM_OK;
-    default:
-        return FAIL(err, GPUSUM_INVALID, "unknown operation %u", request->operation);
-    }
+    enum wire_operation operation = request->operation;
+    if (operation < WIRE_SUM || operation > WIRE_END)
+        return FAIL(err, GPUSUM_INVALID, "unknown operation %u", operation);
+    if (wire_has_arrays(operation) || wire_is_for_total(operation))
+        return decode_frames(request, &header, (struct reader){frames + 1, count - 1}, table, err);
+    if (count > 1 || header.count || header.operands || header.type || header.out_type ||
+        header.overflow || header.flags)
+        return FAIL(err, GPUSUM_INVALID, "operation %u takes no other fields or frames", operation);
+    return GPUSUM_OK;
+}
+
+static size_t table_size_of(const struct request_header *header)
+{
+    if (wire_is_for_total(header->preamble.code))
+        return sizeof(struct wire_total);
+    if (header->preamble.code == WIRE_PART)
+        return sizeof(struct wire_part);
+    return header->flags & FLAG_WEIGHTS ? header->operands * sizeof(double) : 0;
 }
 
 struct wire_outline wire_outline(const unsigned char header[WIRE_REQUEST_SIZE])
 {
     struct request_header fields;
     memcpy(&fields, header, sizeof fields);
-    if (!type_valid(fields.type) || fields.operands > GPUSUM_MAX_OPERANDS)
+    if (fields.operands > GPUSUM_MAX_OPERANDS)
         return (struct wire_outline){0};
-    size_t weights_size = fields.flags & FLAG_WEIGHTS ? fields.operands * sizeof(double) : 0;
     return (struct wire_outline){
-        .table_size = fields.preamble.code == WIRE_PART ? sizeof(struct wire_part) : weights_size,
+        .table_size = table_size_of(&fields),
         .places_size =
             fields.flags & FLAG_PLACES ? (fields.operands + 1) * sizeof(struct wire_place) : 0,
         .operands = fields.operands,
-        .operand_size = fields.count * type_size(fields.type),
+        .operand_size = type_valid(fields.type) ? fields.count * type_size(fields.type) : 0,
     };
 }
 
@@ -294,10 +367,9 @@ gpusum_status wire_decode_reply(struct wire_reply *reply, struct wire_frame head
         return FAIL(err, GPUSUM_PROTOCOL, "%s", err->message);
     *reply = (struct wire_reply){fields.preamble.code, fields.preamble.id, fields.element,
                                  fields.allowance};
-    /* The statuses after this one arise in the client only. */
-    if (reply->status > GPUSUM_PROTOCOL)
+    if (!wire_carries_status(reply->status))
         return FAIL(err, GPUSUM_PROTOCOL, "unknown status %u", reply->status);
-    if (fields.element && reply->status != GPUSUM_RANGE)
+    if (fields.element && reply->status != GPUSUM_RANGE && reply->status != GPUSUM_WAITING)
         return FAIL(err, GPUSUM_PROTOCOL, "the reserved bytes of the header are not zero");
     return GPUSUM_OK;
 }
@@ -306,15 +378,23 @@ gpusum_status wire_check_reply(const struct wire_reply *reply, size_t body_size,
                                const struct wire_request *request, bool shared_result,
                                gpusum_error *err)
 {
-    if (reply->status == GPUSUM_RANGE &&
+    enum wire_operation operation = request->operation;
+    bool for_total = wire_is_for_total(operation);
+    if (!for_total && reply->status > GPUSUM_PROTOCOL)
+        return FAIL(err, GPUSUM_PROTOCOL, "status %u is only for totals", reply->status);
+    if (!for_total && reply->status == GPUSUM_RANGE &&
         (reply->element >= request->count || type_kind(request->spec.out_type) == TYPE_FLOAT))
         return FAIL(err, GPUSUM_PROTOCOL, "element %" PRIu64 " cannot be out of range",
                     reply->element);
-    if (reply->status != GPUSUM_OK || request->operation == WIRE_INFO)
+    if (reply->status != GPUSUM_OK || operation == WIRE_INFO)
         return GPUSUM_OK;
-    size_t expected = request->operation == WIRE_HELLO ? sizeof(struct wire_welcome) : 0;
-    if (wire_has_arrays(request->operation) && !shared_result)
+    size_t expected = 0;
+    if (wire_has_result(operation) && !shared_result)
         expected = request->count * type_size(request->spec.out_type);
+    else if (operation == WIRE_HELLO)
+        expected = sizeof(struct wire_welcome);
+    else if (for_total && !wire_can_be_cut(operation))
+        expected = sizeof(struct wire_facts);
     if (body_size != expected)
         return FAIL(err, GPUSUM_PROTOCOL, "the result has %zu bytes, not %zu", body_size, expected);
     return GPUSUM_OK;

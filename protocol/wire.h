@@ -21,11 +21,59 @@ enum {
 /* Sessions are also opened at the Unix socket whose path is an ipc endpoint's with this added. */
 #define WIRE_SHARE_SUFFIX ".shm"
 
-enum wire_operation { WIRE_SUM = 1, WIRE_INFO = 2, WIRE_PING = 3, WIRE_HELLO = 4, WIRE_PART = 5 };
+enum wire_operation {
+    WIRE_SUM = 1,
+    WIRE_INFO,
+    WIRE_PING,
+    WIRE_HELLO,
+    WIRE_PART,
+
+    /* For totals. */
+    WIRE_CREATE,
+    WIRE_FIND,
+    WIRE_DROP,
+    WIRE_PUSH, /* a whole push of one array */
+    /* Any push: its layout, its bytes in any number of requests, and the word to count it. */
+    WIRE_BEGIN,
+    WIRE_WRITE,
+    WIRE_COMMIT,
+    /* A pull: the snapshot is taken, its bytes are fetched, and it is freed. */
+    WIRE_PULL,
+    WIRE_READ,
+    WIRE_END,
+};
+
+static inline bool wire_is_for_total(enum wire_operation operation)
+{
+    return operation >= WIRE_CREATE && operation <= WIRE_END;
+}
+
+static inline bool wire_has_operands(enum wire_operation operation)
+{
+    return operation == WIRE_SUM || operation == WIRE_PART || operation == WIRE_PUSH ||
+           operation == WIRE_BEGIN || operation == WIRE_WRITE;
+}
+
+static inline bool wire_has_result(enum wire_operation operation)
+{
+    return operation == WIRE_SUM || operation == WIRE_PART || operation == WIRE_READ;
+}
 
 static inline bool wire_has_arrays(enum wire_operation operation)
 {
-    return operation == WIRE_SUM || operation == WIRE_PART;
+    return wire_has_operands(operation) || wire_has_result(operation);
+}
+
+/* Whether a client may cut its arrays into requests as it likes. */
+static inline bool wire_can_be_cut(enum wire_operation operation)
+{
+    return operation == WIRE_SUM || operation == WIRE_WRITE || operation == WIRE_READ;
+}
+
+/* The others arise in clients only. */
+static inline bool wire_carries_status(unsigned status)
+{
+    return status <= GPUSUM_EXPIRED && status != GPUSUM_DENIED && status != GPUSUM_TIMEOUT;
 }
 
 /* What they mean in the packet that opens a session. */
@@ -71,20 +119,49 @@ struct wire_part {
     uint32_t wait_ms; /* for the other ranks */
 };
 
+enum { WIRE_PUSH_RANK = 8 };
+
+/* What a request for a total is about, in its wire layout. Each operation reads only some of it. */
+struct wire_total {
+    char name[GPUSUM_MAX_NAME + 1];
+    char who[GPUSUM_MAX_NAME + 1];
+    uint64_t total;            /* tells this total from another of that name; 0 for any */
+    uint64_t sender, sequence; /* name a push or a pull. A sender has one at a time */
+    uint64_t offset;           /* of the bytes that are written or read */
+    uint64_t pushes;           /* that a pull waits for, or that the snapshot being read holds */
+    double weight;
+    uint32_t wait_ms; /* for its turn */
+    uint32_t age_ms;  /* since the push or pull was first sent. The oldest has the next turn */
+    uint32_t again;   /* 1 if an earlier request may already have done this */
+    uint32_t rank;    /* of the array in a WIRE_PUSH */
+    uint64_t shape[WIRE_PUSH_RANK];
+};
+
+/* The answer to any request for a total but a write or a read, in its wire layout. */
+struct wire_facts {
+    uint64_t worker; /* random, and new at each start */
+    uint64_t total, pushes;
+    double weight;
+    uint64_t counted;                            /* 1 if the push is in the total */
+    uint64_t data_size, layout_size, names_size; /* the three parts of a snapshot */
+};
+
 /* The frame after a header, which goes with its operation. */
 union wire_table {
     double weights[GPUSUM_MAX_OPERANDS];
     struct wire_part part;
+    struct wire_total total;
 };
 
 struct wire_request {
     enum wire_operation operation;
     uint64_t id;
-    uint64_t client; /* the same on all connections of one client; or 0 */
-    /* The rest is only for operations that have arrays. */
+    uint64_t client;                /* the same on all connections of one client; or 0 */
+    const struct wire_part *part;   /* or NULL */
+    const struct wire_total *total; /* or NULL */
+    /* The rest is for operations that have arrays. A pull has a result type and a mean too. */
     uint64_t count;
-    struct sum_spec spec;          /* of a part: with the one operand that it brings */
-    const struct wire_part *part;  /* or NULL */
+    struct sum_spec spec;          /* with the operands that this request brings */
     const void *places;            /* operands + 1 unaligned wire_places, or NULL if none shared */
     const struct wire_frame *data; /* decoded only: the operands that have no token, in order */
 };
@@ -92,7 +169,7 @@ struct wire_request {
 struct wire_reply {
     gpusum_status status;
     uint64_t id;
-    uint64_t element;   /* with GPUSUM_RANGE */
+    uint64_t element;   /* with GPUSUM_RANGE; with GPUSUM_WAITING, the pushes that a pull lacks */
     uint64_t allowance; /* bytes that the client may have in flight; 0 if it is not told */
 };
 
@@ -107,7 +184,7 @@ bool wire_token_set(const struct wire_token *token);
 /* The place of operand `index`, or with index == operands that of the result. */
 struct wire_place wire_place(const struct wire_request *request, unsigned index);
 
-/* Its weights or its part; or no bytes. */
+/* Its weights, its part or its total; or no bytes. */
 struct wire_frame wire_table_of(const struct wire_request *request);
 
 void wire_encode_request(unsigned char header[WIRE_REQUEST_SIZE],
@@ -115,6 +192,14 @@ void wire_encode_request(unsigned char header[WIRE_REQUEST_SIZE],
 
 /* Accepts any values. */
 gpusum_status wire_check_part(const struct wire_part *part, gpusum_error *err);
+
+/* Accepts any bytes in `name`. `what` is "a total" or the like. */
+gpusum_status wire_check_name(const char name[GPUSUM_MAX_NAME + 1], const char *what,
+                              gpusum_error *err);
+
+/* Copies any text into a zeroed `name`, and checks it. */
+gpusum_status wire_set_name(char name[GPUSUM_MAX_NAME + 1], const char *text, const char *what,
+                            gpusum_error *err);
 
 /* Checks a whole message of `count` frames, of which only the first WIRE_MAX_FRAMES are read. The
  * request then points into `frames` and `table`. Its id is set even on failure, if there

@@ -9,7 +9,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 {
     for_python=(ca-certificates python3-venv)
     to_build=(build-essential cmake pkg-config libconfig-dev libjansson-dev libmicrohttpd-dev
-        libsystemd-dev libzmq3-dev)
+        libsystemd-dev libzmq3-dev zlib1g-dev)
     to_test=(libcmocka-dev)
     to_fuzz=(clang-14 libclang-rt-14-dev)
     to_lint=(clang-format-14 clang-tidy-14 git shellcheck)

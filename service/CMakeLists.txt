@@ -5,23 +5,33 @@ add_library(service_base STATIC
 )
 target_link_libraries(service_base PUBLIC protocol PkgConfig::config PkgConfig::jansson)
 
+# Apart from the rest, for the fuzzers.
+add_library(service_totals STATIC
+  totals/buffers.c totals/contributors.c totals/fold.c totals/folder.c totals/kept.c
+  totals/receipts.c totals/saved.c totals/snapshot.c totals/staged.c totals/total.c totals/totals.c
+)
+target_link_libraries(service_totals PUBLIC service_base model PkgConfig::systemd PkgConfig::zlib)
+
 add_library(service_core OBJECT
   main.c port_owner.c reload.c server.c start_check.c tune.c
-  engine/cpu/run.c engine/devices.c engine/engine.c engine/pipeline.c engine/queue.c
+  engine/cpu/run.c engine/cpu/store.c engine/devices.c engine/engine.c engine/pipeline.c
+  engine/queue.c
   observe/info.c observe/metrics.c observe/metrics_text.c observe/stats.c observe/trace.c
   operations/arrays.c operations/blocks.c operations/clients.c operations/mapping.c
   operations/meetings.c operations/operations.c operations/part.c operations/queries.c
   operations/ranks.c operations/sum.c operations/work.c
+  operations/totals/call.c operations/totals/naming.c operations/totals/pull.c
+  operations/totals/push.c operations/totals/ranges.c operations/totals/thread.c
+  operations/totals/transfer.c
   transport/listeners.c
   transport/shm/channels.c transport/shm/sessions.c transport/shm/transport.c
   transport/zmq/connections.c transport/zmq/memory_guard.c transport/zmq/requests.c
   transport/zmq/router.c transport/zmq/senders.c transport/zmq/shedding.c transport/zmq/stalls.c
   transport/zmq/transport.c
 )
-target_link_libraries(service_core PUBLIC service_base kernels_cpu zmqx PkgConfig::microhttpd
-                      PkgConfig::systemd)
+target_link_libraries(service_core PUBLIC service_totals kernels_cpu zmqx PkgConfig::microhttpd)
 
-set(cuda_sources host.c link_limit.c pinning.c requirements.c run.c setup.c)
+set(cuda_sources host.c link_limit.c pinning.c requirements.c run.c setup.c store.c)
 list(TRANSFORM cuda_sources PREPEND engine/cuda/)
 
 add_executable(gpu-sumd)

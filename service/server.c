@@ -126,7 +126,8 @@ static gpusum_status start(struct server *server, const struct config_origin *or
         (status = start_engine(server, origin, err)) ||
         (config->metrics_listen &&
          (status = metrics_start(&server->metrics, config->metrics_listen, &server->stats, err))) ||
-        (status = start_transports(server, err)))
+        (status = start_transports(server, err)) ||
+        (status = totals_thread_start(&server->operations.totals, err)))
         return status;
     for (size_t i = 0; i < config->listen.count; i++)
         log_info("listening on %s%s", config->listen.items[i],
@@ -159,6 +160,9 @@ static void drain(struct server *server, enum worker_state state)
     if (server->leave_at != NEVER)
         return;
     sd_notify(0, "STOPPING=1");
+    /* First, since a fold must end while the devices still take work. */
+    totals_thread_stop(&server->operations.totals,
+                       state == WORKER_FAILED ? server->config->limits.device : NEVER);
     nanos now = clock_now(), allowed = server->config->limits.drain;
     server->abandon_at = now + allowed / 5 * 4;
     server->leave_at = now + allowed;
@@ -224,6 +228,16 @@ static void serve(struct server *server)
     }
 }
 
+/* The sockets stay bound meanwhile, so that no successor can start before its totals are there. */
+static bool save_totals(struct server *server)
+{
+    struct totals_thread *totals = &server->operations.totals;
+    if (totals_thread_stop(totals, 0))
+        return totals_save(&totals->totals);
+    log_error("the totals are lost: a GPU has not let go of them");
+    return false;
+}
+
 static void exit_now(int signal)
 {
     (void)signal;
@@ -250,13 +264,15 @@ gpusum_status server_run(const struct config *config, const struct config_origin
 
     log_info("gpu-sumd " GPUSUM_VERSION);
     gpusum_status status = start(server, origin, trace_path, err);
-    if (!status) {
+    if (!status)
         serve(server);
+    bool saved = save_totals(server);
+    if (!status) {
         log_info("stopped");
         trace_finish(server->timeline);
         listeners_unlink(&server->listeners);
-        if (server->abandoned)
-            _exit(server->stats.state == WORKER_FAILED ? EXIT_FAILURE : EXIT_SUCCESS);
+        if (server->abandoned || !saved)
+            _exit(saved && server->stats.state != WORKER_FAILED ? EXIT_SUCCESS : EXIT_FAILURE);
         exit_after(MAX(server->leave_at - clock_now(), MILLISECOND));
     }
     if (!stop(server))

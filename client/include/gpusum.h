@@ -35,6 +35,7 @@ extern "C" {
 
 typedef struct gpusum_client gpusum_client;
 typedef struct gpusum_group gpusum_group;
+typedef struct gpusum_total gpusum_total;
 
 /* Set `size` to sizeof(gpusum_options). Any other field left zero takes its default. */
 typedef struct gpusum_options {
@@ -72,6 +73,48 @@ typedef struct gpusum_completion {
     gpusum_error error; /* error.status is GPUSUM_OK when the output holds the sum */
 } gpusum_completion;
 
+/* Fills `to` with whole elements of a tensor, from `offset` bytes into it. The library's threads
+ * call it, several at once, in any order, and maybe again for the same bytes. A failure, which it
+ * writes to `err`, fails the push. It must not call the library. */
+typedef gpusum_status gpusum_reader(void *context, size_t tensor, uint64_t offset, void *to,
+                                    size_t bytes, gpusum_error *err);
+
+/* One contribution to a total. Fields left zero take their defaults. All but the tensors' data is
+ * copied. */
+typedef struct gpusum_push {
+    uint64_t tag; /* comes back in the completion */
+    const gpusum_tensor *tensors;
+    size_t tensor_count;
+    const char *who;      /* a second push under this name is GPUSUM_DUPLICATE */
+    const double *weight; /* NULL for 1 */
+    const char *metadata; /* a JSON object of strings; a total keeps what its pushes agree on */
+    gpusum_reader *read;  /* in place of the tensors' `data`, for what is not in memory */
+    void *context;
+    uint64_t reserved[2]; /* zero */
+} gpusum_push;
+
+/* How to take a snapshot of a total. Fields left zero take their defaults. */
+typedef struct gpusum_pull {
+    bool mean;            /* divide by the sum of the weights */
+    bool deferred;        /* leave the data with the worker, for gpusum_snapshot_read */
+    gpusum_type out_type; /* the type that was pushed */
+    uint64_t wait;        /* until the total has this many pushes */
+    double deadline;      /* seconds to wait for them; no limit */
+    uint64_t reserved[2]; /* zero */
+} gpusum_pull;
+
+/* A total as it was at one moment. Everything that it points to is its own. */
+typedef struct gpusum_snapshot {
+    uint64_t pushes;
+    double weight;                   /* of them all */
+    const char *const *contributors; /* of those that gave a name, in order of arrival */
+    size_t contributor_count;
+    const gpusum_tensor *tensors; /* in the order of the first push */
+    size_t tensor_count;
+    const char *metadata; /* or NULL */
+    uint64_t size;        /* of the data: the tensors end to end, the widest types first */
+} gpusum_snapshot;
+
 /* Connects to a comma-separated list of tcp:// and ipc:// endpoints, and returns once a worker has
  * answered. NULL endpoints mean $GPUSUM_ENDPOINT, or else GPUSUM_DEFAULT_ENDPOINT. `options` may be
  * NULL. A worker on this host is then reached through shared memory, unless $GPUSUM_SOCKET_ONLY
@@ -79,7 +122,8 @@ typedef struct gpusum_completion {
 GPUSUM_API gpusum_status gpusum_connect(gpusum_client **client, const char *endpoints,
                                         const gpusum_options *options, gpusum_error *err);
 
-/* Abandons unfinished jobs and frees the client with all its blocks and groups. NULL is allowed. */
+/* Abandons unfinished jobs and frees the client with all its blocks, groups and handles of totals.
+ * NULL is allowed. */
 GPUSUM_API void gpusum_close(gpusum_client *client);
 
 /* out = a + b. Blocks until it is done. */
@@ -127,6 +171,43 @@ GPUSUM_API gpusum_status gpusum_all_reduce(gpusum_group *group, const gpusum_job
 
 /* Frees the group, and waits for no other rank. NULL is allowed. */
 GPUSUM_API void gpusum_group_leave(gpusum_group *group);
+
+/* Creates an empty total, and gives a handle that any number of threads may use. A name is UTF-8
+ * text. All users of a total must list the same endpoints, in any order. */
+GPUSUM_API gpusum_status gpusum_total_create(gpusum_client *client, const char *name,
+                                             gpusum_total **total, gpusum_error *err);
+
+/* Gives a handle of a total that exists. It never leads to a later total of that name. */
+GPUSUM_API gpusum_status gpusum_total_open(gpusum_client *client, const char *name,
+                                           gpusum_total **total, gpusum_error *err);
+
+/* Adds to a total, wholly and once, or not at all. Blocks until it is done. */
+GPUSUM_API gpusum_status gpusum_total_push(gpusum_total *total, const gpusum_push *push,
+                                           gpusum_error *err);
+
+/* As gpusum_submit, for pushes. gpusum_wait collects their completions. */
+GPUSUM_API gpusum_status gpusum_total_submit(gpusum_total *total, const gpusum_push *pushes,
+                                             size_t count, gpusum_error *err);
+
+/* Takes a snapshot, which the caller frees. `how` may be NULL. */
+GPUSUM_API gpusum_status gpusum_total_pull(gpusum_total *total, const gpusum_pull *how,
+                                           gpusum_snapshot **snapshot, gpusum_error *err);
+
+/* Fetches bytes of a deferred snapshot's data; several threads may at once. GPUSUM_LOST means that
+ * the worker has let go of it, after a restart or a long pause, and that the total has since grown.
+ */
+GPUSUM_API gpusum_status gpusum_snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to,
+                                              size_t bytes, gpusum_error *err);
+
+/* Free a deferred one before its client is closed. NULL is allowed. */
+GPUSUM_API void gpusum_snapshot_free(gpusum_snapshot *snapshot);
+
+/* Deletes the total of that name for all its users, even one that is lost. */
+GPUSUM_API gpusum_status gpusum_total_drop(gpusum_client *client, const char *name,
+                                           gpusum_error *err);
+
+/* Frees the handle, and leaves the total and any submitted pushes as they are. NULL is allowed. */
+GPUSUM_API void gpusum_total_close(gpusum_total *total);
 
 /* One worker's devices, settings and counters as JSON text, which the caller frees with free(). */
 GPUSUM_API gpusum_status gpusum_info(gpusum_client *client, char **json, gpusum_error *err);

@@ -36,12 +36,15 @@ char *chunk_start(const struct chunk *chunk, unsigned index)
     return chunk->jobs[0]->arrays[index].data + chunk->first * element_size(chunk, index);
 }
 
-void chunk_gather(const struct chunk *chunk, unsigned index, char *to, bool streaming)
+gpusum_status chunk_gather(const struct chunk *chunk, unsigned index, char *to, bool streaming,
+                           gpusum_error *err)
 {
     size_t size = element_size(chunk, index);
+    if (push_gathers(chunk->jobs[0]))
+        return push_gather(job_push(chunk->jobs[0]), chunk->first, to, chunk->count, err);
     if (!chunk_is_pack(chunk)) {
         memcpy(to, chunk_start(chunk, index), chunk->count * size);
-        return;
+        return GPUSUM_OK;
     }
     streaming &= chunk->count * size >= STREAM_PACK;
     for (size_t i = 0; i < chunk->job_count; i++) {
@@ -49,6 +52,7 @@ void chunk_gather(const struct chunk *chunk, unsigned index, char *to, bool stre
         copy(to, chunk->jobs[i]->arrays[index].data, bytes, streaming && bytes >= STREAM_PART);
         to += bytes;
     }
+    return GPUSUM_OK;
 }
 
 void chunk_scatter(const struct chunk *chunk, const char *result)

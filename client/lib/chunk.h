@@ -3,7 +3,10 @@
 #ifndef CLIENT_CHUNK_H
 #define CLIENT_CHUNK_H
 
-#include "client/lib/job.h"
+#include "client/lib/push.h"
+
+/* Cuts are multiples of this many elements, so chunks are aligned as well as their job. */
+enum { CUT_STEP = 64 };
 
 struct chunk {
     struct link link;
@@ -29,6 +32,12 @@ static inline bool chunk_is_pack(const struct chunk *chunk)
     return chunk->job_count > 1;
 }
 
+/* Whether its operands are in several pieces, and so have to be copied together. */
+static inline bool chunk_is_scattered(const struct chunk *chunk)
+{
+    return chunk_is_pack(chunk) || push_gathers(chunk->jobs[0]);
+}
+
 static inline struct framing chunk_framing(const struct chunk *chunk)
 {
     return job_framing(chunk->jobs[0], chunk->shares_blocks);
@@ -39,16 +48,18 @@ static inline struct framing chunk_framing(const struct chunk *chunk)
 /* The shared block that the worker finds an array in, or NULL if the array travels in a frame. */
 struct block *chunk_block(const struct chunk *chunk, unsigned index);
 
-/* Where the chunk's part of an array starts. Not for a pack. */
+/* Where the chunk's part of an array starts. Not for one that is scattered. */
 char *chunk_start(const struct chunk *chunk, unsigned index);
 
-/* Copies an operand out of the callers' arrays. `streaming` writes a large pack past the caches. */
-void chunk_gather(const struct chunk *chunk, unsigned index, char *to, bool streaming);
+/* Copies an operand out of the callers' arrays. `streaming` writes a large pack past the caches.
+ * Only a push's reader can make it fail. */
+gpusum_status chunk_gather(const struct chunk *chunk, unsigned index, char *to, bool streaming,
+                           gpusum_error *err);
 
 /* Copies the result into the callers' arrays. */
 void chunk_scatter(const struct chunk *chunk, const char *result);
 
-/* Its header, without places or a part. */
+/* Its header, without places, a part or a total. */
 struct wire_request chunk_request(const struct chunk *chunk, uint64_t client);
 
 #endif

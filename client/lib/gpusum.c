@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "client/lib/group.h"
-#include "client/lib/schedule/dispatcher.h"
+#include "client/lib/snapshot.h"
 #include "common/error.h"
 #include "protocol/names.h"
 
@@ -13,10 +13,18 @@ struct gpusum_client {
     pid_t owner;
     struct settings settings;
     struct blocks blocks;
+    struct completions completions;
     struct dispatcher dispatcher;
+    struct totals totals;
 
     pthread_mutex_t lock;
-    struct link groups;
+    struct link groups, total_handles;
+};
+
+struct gpusum_total {
+    gpusum_client *client;
+    struct link link;
+    struct total total;
 };
 
 struct gpusum_group {
@@ -84,9 +92,13 @@ static gpusum_status start(gpusum_client *client, const char *endpoints,
     client->owner = getpid();
     pthread_mutex_init(&client->lock, NULL);
     list_init(&client->groups);
+    list_init(&client->total_handles);
+    totals_init(&client->totals, &client->dispatcher, &client->blocks);
     gpusum_status status;
-    if ((status = settings_read(&client->settings, endpoints, options, err)) ||
-        (status = dispatcher_open(&client->dispatcher, &client->settings, &client->blocks, err)))
+    if ((status = completions_open(&client->completions, err)) ||
+        (status = settings_read(&client->settings, endpoints, options, err)) ||
+        (status = dispatcher_open(&client->dispatcher, &client->settings, &client->blocks,
+                                  &client->completions, err)))
         return status;
     blocks_init(&client->blocks, &client->settings, client->dispatcher.stop_fd);
     return query(client, WIRE_PING, NULL, err);
@@ -115,7 +127,11 @@ void gpusum_close(gpusum_client *client)
     NO_CANCELLATION();
     LIST_EACH (gpusum_group, group, &client->groups, link)
         gpusum_group_leave(group);
+    LIST_EACH (gpusum_total, total, &client->total_handles, link)
+        free(total);
     dispatcher_close(&client->dispatcher);
+    totals_close(&client->totals);
+    completions_close(&client->completions);
     blocks_destroy(&client->blocks);
     settings_free(&client->settings);
     pthread_mutex_destroy(&client->lock);
@@ -140,14 +156,21 @@ gpusum_status gpusum_add(gpusum_client *client, gpusum_type type, const void *a,
     return gpusum_sum(client, &job, err);
 }
 
+static gpusum_status check_batch(const gpusum_client *client, const char *call, const void *jobs,
+                                 size_t count, gpusum_error *err)
+{
+    gpusum_status status = check_call(client, call, jobs || !count, err);
+    if (!status && count > GPUSUM_MAX_JOBS)
+        return FAIL(err, GPUSUM_LIMIT, "a batch has at most %d jobs, not %zu", GPUSUM_MAX_JOBS,
+                    count);
+    return status;
+}
+
 gpusum_status gpusum_submit(gpusum_client *client, const gpusum_job *jobs, size_t count,
                             gpusum_error *err)
 {
     ENTER(err);
-    gpusum_status status = check_call(client, __func__, jobs || !count, err);
-    if (!status && count > GPUSUM_MAX_JOBS)
-        return FAIL(err, GPUSUM_LIMIT, "a batch has at most %d jobs, not %zu", GPUSUM_MAX_JOBS,
-                    count);
+    gpusum_status status = check_batch(client, __func__, jobs, count, err);
     struct link accepted;
     if (status || (status = jobs_new(&accepted, jobs, count, &client->blocks, err)))
         return status;
@@ -166,14 +189,13 @@ gpusum_status gpusum_wait(gpusum_client *client, gpusum_completion *completions,
     if (check_call(client, __func__, count && (completions || !capacity), err))
         return GPUSUM_INVALID;
     nanos deadline = timeout_ms < 0 ? NEVER : clock_now() + timeout_ms * MILLISECOND;
-    *count = completions_collect(&client->dispatcher.scheduler.completions, completions, capacity,
-                                 deadline);
+    *count = completions_collect(&client->completions, completions, capacity, deadline);
     return GPUSUM_OK;
 }
 
 int gpusum_fd(const gpusum_client *client)
 {
-    return client ? client->dispatcher.scheduler.completions.fd : -1;
+    return client ? client->completions.fd : -1;
 }
 
 gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer, gpusum_error *err)
@@ -248,6 +270,112 @@ void gpusum_group_leave(gpusum_group *group)
     pthread_mutex_unlock(&group->client->lock);
     group_leave(group->group);
     free(group);
+}
+
+typedef gpusum_status total_finder(struct total *total, struct totals *totals, const char *name,
+                                   gpusum_error *err);
+
+static gpusum_status make_handle(gpusum_client *client, const char *call, total_finder *find,
+                                 const char *name, gpusum_total **total, gpusum_error *err)
+{
+    ENTER(err);
+    if (total)
+        *total = NULL;
+    if (check_call(client, call, name && total, err))
+        return GPUSUM_INVALID;
+    gpusum_total *made = calloc(1, sizeof *made);
+    if (!made)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    if (find(&made->total, &client->totals, name, err)) {
+        free(made);
+        return err->status;
+    }
+    made->client = client;
+    pthread_mutex_lock(&client->lock);
+    list_append(&client->total_handles, &made->link);
+    pthread_mutex_unlock(&client->lock);
+    *total = made;
+    return GPUSUM_OK;
+}
+
+gpusum_status gpusum_total_create(gpusum_client *client, const char *name, gpusum_total **total,
+                                  gpusum_error *err)
+{
+    return make_handle(client, __func__, total_create, name, total, err);
+}
+
+gpusum_status gpusum_total_open(gpusum_client *client, const char *name, gpusum_total **total,
+                                gpusum_error *err)
+{
+    return make_handle(client, __func__, total_open, name, total, err);
+}
+
+static gpusum_status check_total(const gpusum_total *total, const char *call, gpusum_error *err)
+{
+    return total ? GPUSUM_OK : FAIL(err, GPUSUM_INVALID, "%s: the total is NULL", call);
+}
+
+gpusum_status gpusum_total_push(gpusum_total *total, const gpusum_push *push, gpusum_error *err)
+{
+    ENTER(err);
+    if (check_total(total, __func__, err) || check_call(total->client, __func__, push, err))
+        return GPUSUM_INVALID;
+    return total_push(&total->total, push, err);
+}
+
+gpusum_status gpusum_total_submit(gpusum_total *total, const gpusum_push *pushes, size_t count,
+                                  gpusum_error *err)
+{
+    ENTER(err);
+    if (check_total(total, __func__, err) ||
+        check_batch(total->client, __func__, pushes, count, err))
+        return err->status;
+    return total_submit(&total->total, pushes, count, err);
+}
+
+gpusum_status gpusum_total_pull(gpusum_total *total, const gpusum_pull *how,
+                                gpusum_snapshot **snapshot, gpusum_error *err)
+{
+    ENTER(err);
+    if (snapshot)
+        *snapshot = NULL;
+    if (check_total(total, __func__, err) || check_call(total->client, __func__, snapshot, err))
+        return GPUSUM_INVALID;
+    return snapshot_take(snapshot, &total->total, how ? how : &(gpusum_pull){0}, err);
+}
+
+gpusum_status gpusum_snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to,
+                                   size_t bytes, gpusum_error *err)
+{
+    ENTER(err);
+    if (!snapshot || (!to && bytes))
+        return FAIL(err, GPUSUM_INVALID, "gpusum_snapshot_read: a required pointer is NULL");
+    return snapshot_read(snapshot, offset, to, bytes, err);
+}
+
+void gpusum_snapshot_free(gpusum_snapshot *snapshot)
+{
+    NO_CANCELLATION();
+    if (snapshot)
+        snapshot_free(snapshot);
+}
+
+gpusum_status gpusum_total_drop(gpusum_client *client, const char *name, gpusum_error *err)
+{
+    ENTER(err);
+    if (check_call(client, __func__, name, err))
+        return GPUSUM_INVALID;
+    return total_drop(&client->totals, name, err);
+}
+
+void gpusum_total_close(gpusum_total *total)
+{
+    if (!total || total->client->owner != getpid())
+        return;
+    pthread_mutex_lock(&total->client->lock);
+    list_remove(&total->link);
+    pthread_mutex_unlock(&total->client->lock);
+    free(total);
 }
 
 gpusum_status gpusum_info(gpusum_client *client, char **json, gpusum_error *err)

@@ -158,28 +158,18 @@ gpusum_status group_all_reduce(struct group *group, const gpusum_job *request, g
     return err->status;
 }
 
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp(((const struct endpoint *)left)->name, ((const struct endpoint *)right)->name);
-}
-
 /* Ranks often share a host, so they share out the lanes that one client would have. */
 static gpusum_status open_destinations(struct group *group, const struct settings *settings,
                                        gpusum_error *err)
 {
-    unsigned count = settings->endpoints.count, lanes = settings->lanes / count;
-    struct endpoint sorted[MAX_ENDPOINTS];
-    memcpy(sorted, settings->endpoints.items, count * sizeof *sorted);
-    qsort(sorted, count, sizeof *sorted, compare_names);
     gpusum_status status = GPUSUM_OK;
-    while (!status && group->count < count) {
+    while (!status && group->count < settings->endpoints.count) {
         struct destination *to = &group->destinations[group->count];
-        to->settings = *settings;
-        to->settings.endpoints.items[0] = sorted[group->count++];
-        to->settings.endpoints.count = 1;
+        to->settings = settings_for_one(settings, group->count++);
+        unsigned lanes = to->settings.lanes;
         to->settings.lanes = MIN(lanes, MAX(lanes / group->parts.first.size, 2));
         pthread_cond_init(&to->done, NULL);
-        status = dispatcher_open(&to->dispatcher, &to->settings, group->blocks, err);
+        status = dispatcher_open(&to->dispatcher, &to->settings, group->blocks, NULL, err);
     }
     return status;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/lib/push.h"
 #include "common/error.h"
 #include "protocol/names.h"
 
@@ -175,22 +176,69 @@ gpusum_status job_new_share(struct job **made, const gpusum_job *request, const 
     return GPUSUM_OK;
 }
 
-gpusum_status job_new_query(struct job **made, enum wire_operation operation, gpusum_error *err)
+struct job *job_new_blank(size_t extra, void **room)
 {
-    struct batch *batch = batch_new(sizeof(struct job) + sizeof(struct job_array));
+    size_t size = sizeof(struct job) + 2 * sizeof(struct job_array);
+    struct batch *batch = batch_new(size + extra);
     if (!batch)
+        return NULL;
+    struct job *job = (struct job *)batch->jobs;
+    *job = (struct job){.batch = batch};
+    job->arrays[0] = job->arrays[1] = (struct job_array){0};
+    if (room)
+        *room = batch->jobs + size;
+    return job;
+}
+
+gpusum_status job_new_query(struct job **job, enum wire_operation operation, gpusum_error *err)
+{
+    if (!(*job = job_new_blank(0, NULL)))
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    struct job *job = *made = (struct job *)batch->jobs;
-    *job = (struct job){.batch = batch, .operation = operation, .count = 1};
-    job->arrays[0] = (struct job_array){0};
+    job_set_step(*job, operation, NULL, 0, 1);
     return GPUSUM_OK;
+}
+
+static void release_arrays(struct job *job)
+{
+    for (unsigned i = 0; i <= job->spec.operands; i++) {
+        struct block *block = job->arrays[i].block;
+        job->arrays[i].block = NULL;
+        if (block)
+            block->uses--;
+    }
+}
+
+void job_set_step(struct job *job, enum wire_operation operation, const struct job_array *array,
+                  gpusum_type type, size_t count)
+{
+    release_arrays(job);
+    free(job->text);
+    job->text = NULL;
+    job->status = GPUSUM_OK;
+    job->issued = 0;
+    job->operation = operation;
+    job->count = count;
+    job->spec = (struct sum_spec){type, type, .operands = wire_has_operands(operation)};
+    job->arrays[0] = array ? *array : (struct job_array){0};
+    if (job->arrays[0].block)
+        job->arrays[0].block->uses++;
+    job->framing =
+        array && !block_is_shared(array->block) ? job_framing(job, false) : (struct framing){0};
 }
 
 struct framing job_framing(const struct job *job, bool shares_blocks)
 {
     if (shares_blocks || !wire_has_arrays(job->operation))
         return job->framing;
-    return (struct framing){job->spec.operands, true, sum_element_bytes(&job->spec)};
+    return (struct framing){job->spec.operands, wire_has_result(job->operation),
+                            job_element_bytes(job)};
+}
+
+size_t job_element_bytes(const struct job *job)
+{
+    if (!wire_has_arrays(job->operation))
+        return 0;
+    return job->total ? type_size(job->spec.type) : sum_element_bytes(&job->spec);
 }
 
 bool job_adds_in_shared_place(const struct job *job)
@@ -237,12 +285,9 @@ void job_warn_of_unsafe_output(struct job *job)
 
 void job_release(struct job *job)
 {
-    for (unsigned i = 0; i <= job->spec.operands; i++) {
-        struct block *block = job->arrays[i].block;
-        job->arrays[i].block = NULL;
-        if (block)
-            block->uses--;
-    }
+    release_arrays(job);
+    if (job_push(job))
+        push_release(job_push(job));
 }
 
 gpusum_status job_outcome(const struct job *job, gpusum_error *err)

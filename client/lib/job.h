@@ -1,5 +1,6 @@
 /* A job that the library has accepted. From its submission to its completion, the fields from
- * `link` on are under the scheduler's lock, and those before it do not change. */
+ * `link` on are under the scheduler's lock. Those before it change only between the steps of a
+ * push, under that lock and while no chunk of it exists. */
 #ifndef CLIENT_JOB_H
 #define CLIENT_JOB_H
 
@@ -24,6 +25,15 @@ struct parts {
     size_t length; /* in elements, of all but the last */
 };
 
+/* What a job asks of a total. The lane that is about to send a chunk of it fills in a copy. */
+struct total_request {
+    struct wire_total table;
+    struct wire_facts facts; /* the answer */
+    nanos began_at;          /* 0 until it is first sent */
+    bool may_be_done;        /* a request that would do it has been sent */
+    bool is_push;            /* it is within a struct push */
+};
+
 struct job {
     struct batch *batch; /* its memory */
     uint64_t tag;
@@ -32,8 +42,9 @@ struct job {
     struct framing framing; /* on a connection that shares blocks */
     enum wire_operation operation;
     struct sum_spec spec;
-    const struct parts *parts; /* with WIRE_PART; else NULL */
-    size_t count; /* 1 for a ping or an info, so that they are cut and finished like a sum */
+    const struct parts *parts;   /* with WIRE_PART; else NULL */
+    struct total_request *total; /* with an operation on a total; else NULL */
+    size_t count; /* 1 if it has no arrays, so that it is cut and finished like a sum */
 
     struct link link;
     bool packable;
@@ -68,12 +79,23 @@ gpusum_status job_new_share(struct job **job, const gpusum_job *request, const s
 /* A ping or an info. */
 gpusum_status job_new_query(struct job **job, enum wire_operation operation, gpusum_error *err);
 
+/* A job with no step yet, and `extra` bytes after it for the caller. NULL if out of memory. */
+struct job *job_new_blank(size_t extra, void **room);
+
+/* Makes it a fresh job for `count` elements of one array, which is the operand or the result as the
+ * operation has it; or for none, if `array` is NULL. It takes a use of the array's block. */
+void job_set_step(struct job *job, enum wire_operation operation, const struct job_array *array,
+                  gpusum_type type, size_t count);
+
 static inline const struct job_array *job_out(const struct job *job)
 {
     return &job->arrays[job->spec.operands];
 }
 
 struct framing job_framing(const struct job *job, bool shares_blocks);
+
+/* The bytes of one element of all its arrays. */
+size_t job_element_bytes(const struct job *job);
 
 /* Whether running any part of it twice could give another sum. */
 bool job_adds_in_shared_place(const struct job *job);

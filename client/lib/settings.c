@@ -67,9 +67,8 @@ gpusum_status settings_read(struct settings *settings, const char *endpoints,
     if ((status = check_options(options, err)) ||
         (status = endpoints_read(&settings->endpoints, endpoints, err)) ||
         (status = read_keys(settings, options, err)) ||
-        (status = random_fill(&settings->client_number, sizeof settings->client_number, err)))
+        (status = random_id(&settings->client_number, err)))
         return status;
-    settings->client_number |= (uint64_t)1 << 63; /* never 0 */
 
     const char *socket_only = secure_getenv("GPUSUM_SOCKET_ONLY");
     settings->socket_only = socket_only && *socket_only && strcmp(socket_only, "0") != 0;
@@ -80,6 +79,22 @@ gpusum_status settings_read(struct settings *settings, const char *endpoints,
     double timeout = options->timeout > 0 ? options->timeout : DEFAULT_TIMEOUT;
     settings->timeout = (nanos)(MIN(timeout, LONGEST_TIMEOUT) * SECOND);
     return GPUSUM_OK;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+    return strcmp(((const struct endpoint *)left)->name, ((const struct endpoint *)right)->name);
+}
+
+struct settings settings_for_one(const struct settings *settings, unsigned place)
+{
+    struct settings one = *settings;
+    struct endpoints *endpoints = &one.endpoints;
+    qsort(endpoints->items, endpoints->count, sizeof *endpoints->items, compare_names);
+    one.lanes /= endpoints->count;
+    endpoints->items[0] = endpoints->items[place];
+    endpoints->count = 1;
+    return one;
 }
 
 void settings_free(struct settings *settings)

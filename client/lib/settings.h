@@ -25,6 +25,10 @@ struct settings {
 gpusum_status settings_read(struct settings *settings, const char *endpoints,
                             const gpusum_options *options, gpusum_error *err);
 
+/* The same with just one endpoint and its lanes: the one at that place when they are sorted by
+ * name, which is the same for every client that lists them. */
+struct settings settings_for_one(const struct settings *settings, unsigned place);
+
 void settings_free(struct settings *settings);
 
 #endif

@@ -145,6 +145,8 @@ static gpusum_status check(struct config *config, const struct config_source *so
         return config_blame(source, "security.key", err);
     if (load_clients(&config->security, source->path, err))
         return config_blame(source, "security.clients", err);
+    if (config->totals.folder && anchor(&config->totals.folder, source->path, err))
+        return config_blame(source, "totals.folder", err);
     if (config->metrics_listen && address_of_host(&address, config->metrics_listen, err))
         return config_blame(source, "metrics.listen", err);
     if (listen && listen->count)

@@ -26,6 +26,14 @@ struct limits_config {
     nanos device; /* a GPU that holds a piece for this long has failed */
 };
 
+struct totals_config {
+    size_t memory; /* 0 chooses from the device */
+    unsigned count;
+    unsigned contributors; /* whose names all totals together remember */
+    bool save;
+    char *folder; /* or NULL, to choose from the environment */
+};
+
 struct security_config {
     char *key;              /* the path of the worker's secret key, or NULL for no CURVE */
     struct strings clients; /* the paths of the allowed clients' public keys */
@@ -43,6 +51,7 @@ struct config {
     unsigned io_threads;    /* 0 chooses from the cores */
     struct pipeline_config pipeline;
     struct limits_config limits;
+    struct totals_config totals;
     struct security_config security;
     char *metrics_listen; /* "HOST:PORT", or NULL */
     enum log_level log_level;

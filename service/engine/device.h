@@ -14,6 +14,7 @@ struct device {
     const struct device_ops *ops;
     int gpu; /* CUDA's number for it, or -1 for the CPU */
     bool listed;
+    size_t memory; /* in bytes; 0 for the CPU */
     char description[256];
     size_t staging_limit; /* its share of the bytes that GPUs may pin for staging */
     struct device_counters *counters;
@@ -28,6 +29,9 @@ struct device_setup {
     size_t least_piece; /* in bytes of operands and result: less is not worth another thread */
 };
 
+struct store;
+struct store_site;
+
 struct device_ops {
     /* Makes every allocation that `run` will need. May block. */
     gpusum_status (*open)(struct device_setup **setup, const struct device *device,
@@ -41,6 +45,9 @@ struct device_ops {
      * it at once. A failure is final, and leaves the arrays in use. */
     gpusum_status (*run)(struct device_setup *setup, unsigned thread, struct piece *piece,
                          gpusum_error *err);
+    /* Opens the device's memory for totals. A reload does not touch that. */
+    gpusum_status (*open_store)(struct store **store, const struct store_site *site,
+                                gpusum_error *err);
 };
 
 extern const struct device_ops cpu_ops, gpu_ops;

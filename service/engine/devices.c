@@ -44,7 +44,8 @@ static gpusum_status add_gpu(struct devices *devices, int gpu, gpusum_error *err
     if (devices->gpus == MAX_DEVICES - 1)
         return FAIL(err, GPUSUM_LIMIT, "a worker drives at most %d GPUs", MAX_DEVICES - 1);
     struct device device = {.ops = &gpu_ops, .gpu = gpu, .listed = true};
-    if (gpu_name(gpu, device.description, sizeof device.description, err) || gpu_check(gpu, err))
+    if (gpu_describe(gpu, device.description, sizeof device.description, &device.memory, err) ||
+        gpu_check(gpu, err))
         return GPUSUM_DEVICE;
     devices->items[devices->gpus++] = device;
     return GPUSUM_OK;

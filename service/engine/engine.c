@@ -4,6 +4,9 @@
  * byte. */
 enum { COST_BEYOND_A_PAIR = 8 };
 
+/* In bytes. One thread serves all totals, so it leaves more than this to the CPU's threads. */
+#define SMALL_FOR_TOTALS (512 * KIB)
+
 gpusum_status engine_start(struct engine *engine, const struct device_choice *choice,
                            const struct pipeline_config *config, gpusum_error *err)
 {
@@ -46,15 +49,27 @@ struct pipeline_config engine_config(struct engine *engine)
     return config;
 }
 
-bool engine_run_if_small(struct engine *engine, struct task *task)
+static bool is_small(struct engine *engine, const struct task *task)
 {
+    if (task->device && device_is_gpu(task->device))
+        return !task->count;
+    /* Beside a GPU only small totals are on the CPU, which may then have no threads. */
+    if (task->device && engine->devices.gpus)
+        return true;
+    if (task->device)
+        return task->count * task_element_bytes(task) < SMALL_FOR_TOTALS;
     size_t operand_bytes = task->count * type_size(task->spec.type) * task->spec.operands;
     size_t cost = operand_bytes * (sum_is_pair(&task->spec) ? 1 : COST_BEYOND_A_PAIR);
-    if (task->count && cost >= 2 * engine->cpu_below)
+    return !task->count || cost < 2 * engine->cpu_below;
+}
+
+bool engine_run_if_small(struct engine *engine, struct task *task)
+{
+    if (!is_small(engine, task))
         return false;
-    struct piece piece = {.task = task, .count = task->count};
+    struct piece piece = {task, .count = task->count, .first_bad = SUM_IN_RANGE};
     cpu_run_piece(&piece);
     task->first_bad = piece.first_bad;
-    devices_cpu(&engine->devices)->counters->bytes += task->count * sum_element_bytes(&task->spec);
+    devices_cpu(&engine->devices)->counters->bytes += task->count * task_element_bytes(task);
     return true;
 }

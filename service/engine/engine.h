@@ -28,7 +28,7 @@ gpusum_status engine_configure(struct engine *engine, const struct pipeline_conf
 /* Any thread may call these two. */
 struct pipeline_config engine_config(struct engine *engine);
 
-/* Sums a task on the calling thread and returns true, if that takes less time than waking a device
+/* Runs a task on the calling thread and returns true, if that takes less time than waking a device
  * would. `finished` is not called. Any other task goes to queue_push. */
 bool engine_run_if_small(struct engine *engine, struct task *task);
 

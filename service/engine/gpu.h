@@ -15,7 +15,7 @@ struct gpu_census {
 /* A host with no GPU or no driver is not an error; a driver that does not work is. */
 gpusum_status gpu_count(struct gpu_census *census, gpusum_error *err);
 
-gpusum_status gpu_name(int gpu, char *name, size_t size, gpusum_error *err);
+gpusum_status gpu_describe(int gpu, char *name, size_t size, size_t *memory, gpusum_error *err);
 gpusum_status gpu_print_facts(int gpu, FILE *file, gpusum_error *err);
 
 /* Says what rules a GPU out, as far as that shows without setting anything up on it. */

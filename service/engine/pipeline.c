@@ -37,7 +37,7 @@ static void *run_pieces(void *arg)
             queue_fail(thread->queue, &err);
             break;
         }
-        device->counters->bytes += piece.count * sum_element_bytes(&piece.task->spec);
+        device->counters->bytes += piece.count * task_element_bytes(piece.task);
     }
     return NULL;
 }

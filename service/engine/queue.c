@@ -61,15 +61,35 @@ void task_list_init(struct task_list *list)
     list_init(&list->tasks);
 }
 
+static bool can_run(const struct device_thread *thread, const struct task_list *list)
+{
+    const struct device *only = LIST_FIRST(&list->tasks, struct task, link)->device;
+    return !only || only == thread->setup->device;
+}
+
+/* The first list whose next task the thread can run, or NULL. */
+static struct task_list *next_turn(struct queue *queue, const struct device_thread *thread)
+{
+    LIST_EACH (struct task_list, list, &queue->turns, turn)
+        if (can_run(thread, list))
+            return list;
+    return NULL;
+}
+
 /* Whoever takes a piece wakes two more while work is left, so the pusher pays for one wake-up and
  * a large task still has every thread within a few. */
 static void wake(struct queue *queue, unsigned count)
 {
-    while (count-- && !list_empty(&queue->idle) && !list_empty(&queue->turns)) {
-        struct device_thread *thread = CONTAINER_OF(queue->idle.prev, struct device_thread, idle);
+    struct link *at = queue->idle.prev;
+    while (count && at != &queue->idle && !list_empty(&queue->turns)) {
+        struct device_thread *thread = CONTAINER_OF(at, struct device_thread, idle);
+        at = at->prev;
+        if (!next_turn(queue, thread))
+            continue;
         list_remove(&thread->idle);
         thread->woken = true;
         pthread_cond_signal(&thread->wake);
+        count--;
     }
 }
 
@@ -83,7 +103,7 @@ void queue_push(struct queue *queue, struct task_list *list, struct task *task)
     if (list_empty(&list->tasks))
         list_append(&queue->turns, &list->turn);
     list_append(&list->tasks, &task->link);
-    queue->backlog += task->count * sum_element_bytes(&task->spec);
+    queue->backlog += task->count * task_element_bytes(task);
     wake(queue, 1);
     if (!queue->watched)
         eventfd_write(queue->signal, 1);
@@ -96,25 +116,26 @@ void queue_push(struct queue *queue, struct task_list *list, struct task *task)
 static uint64_t piece_length(const struct queue *queue, const struct device_setup *setup,
                              const struct task *task)
 {
-    size_t ways = queue->thread_count == setup->threads ? setup->width : queue->thread_count;
+    bool alone = task->device || queue->thread_count == setup->threads;
+    size_t ways = alone ? setup->width : queue->thread_count;
     uint64_t bytes = MAX(queue->backlog / ways, setup->least_piece);
-    uint64_t share = roundup(howmany(bytes, sum_element_bytes(&task->spec)), PIECE_STEP);
+    uint64_t share = roundup(howmany(bytes, task_element_bytes(task)), PIECE_STEP);
     uint64_t left = task->count - task->issued;
     if (left < share + share / 2)
         share = left;
     return MIN(share, setup->device->ops->capacity(setup, task));
 }
 
-static struct piece cut_piece(struct queue *queue, const struct device_setup *setup)
+static struct piece cut_piece(struct queue *queue, struct task_list *list,
+                              const struct device_setup *setup)
 {
-    struct task_list *list = LIST_FIRST(&queue->turns, struct task_list, turn);
     struct task *task = LIST_FIRST(&list->tasks, struct task, link);
     struct piece piece = {task, task->issued, piece_length(queue, setup, task), SUM_IN_RANGE};
     if (!task->issued)
         timing_add(queue->queued, clock_now() - task->queued_at);
     task->issued += piece.count;
     task->running++;
-    queue->backlog -= piece.count * sum_element_bytes(&task->spec);
+    queue->backlog -= piece.count * task_element_bytes(task);
 
     if (task->issued == task->count)
         list_remove(&task->link);
@@ -129,8 +150,7 @@ static void finish_piece(struct device_thread *thread, const struct piece *piece
     struct task *task = piece->task;
     pthread_mutex_lock(&thread->queue->lock);
     thread->busy = false;
-    if (piece->first_bad != SUM_IN_RANGE)
-        task->first_bad = MIN(task->first_bad, piece->first + piece->first_bad);
+    task->first_bad = MIN(task->first_bad, piece->first_bad);
     bool finished = --task->running == 0 && task->issued == task->count;
     pthread_mutex_unlock(&thread->queue->lock);
     if (finished)
@@ -171,12 +191,13 @@ bool queue_next(struct device_thread *thread, struct piece *piece)
         finish_piece(thread, piece);
 
     pthread_mutex_lock(&queue->lock);
-    while (!thread->dismissed && (list_empty(&queue->turns) || queue->failure.status))
+    struct task_list *list = NULL;
+    while (!thread->dismissed && (queue->failure.status || !(list = next_turn(queue, thread))))
         be_idle(queue, thread);
     bool taken = thread->busy = !thread->dismissed;
     thread->busy_for = 0;
     if (taken)
-        *piece = cut_piece(queue, thread->setup);
+        *piece = cut_piece(queue, list, thread->setup);
     wake(queue, 2);
     pthread_mutex_unlock(&queue->lock);
     return taken;

@@ -1,12 +1,19 @@
-/* A sum as the devices see it, with no trace of where it came from. */
+/* Work as the devices see it, with no trace of where it came from. */
 #ifndef SERVICE_ENGINE_TASK_H
 #define SERVICE_ENGINE_TASK_H
 
 #include "common/host.h"
 #include "common/list.h"
+#include "kernels/pass.h"
 #include "protocol/array.h"
 #include "protocol/names.h"
 #include "protocol/sum.h"
+
+enum task_kind {
+    TASK_SUM,
+    TASK_COPY, /* of bytes, from its one operand to `out` */
+    TASK_PASS, /* for the CPU only */
+};
 
 /* The queue's from queue_push until it calls `finished`. */
 struct task {
@@ -16,6 +23,9 @@ struct task {
     struct array out;
     const struct array *copies; /* which get the result too; each may be an operand, as `out` may */
     unsigned copy_count;
+    enum task_kind kind;
+    const struct pass *pass;
+    const struct device *device;         /* the only one that can run it, or NULL for any */
     void (*finished)(struct task *task); /* on a device's thread; it must not block */
     uint64_t first_bad;                  /* the outcome: SUM_IN_RANGE, or an index */
 
@@ -29,8 +39,16 @@ struct task {
 struct piece {
     struct task *task;
     uint64_t first, count;
-    uint64_t first_bad; /* the outcome, counted from `first` */
+    uint64_t first_bad; /* its own outcome, as the task's is */
 };
+
+/* The bytes that one element makes a device read and write. */
+static inline size_t task_element_bytes(const struct task *task)
+{
+    if (task->kind == TASK_SUM)
+        return sum_element_bytes(&task->spec);
+    return task->kind == TASK_COPY ? 1 : 2 * sizeof *task->pass->sums;
+}
 
 /* `out` and then its copies, for `index` from 0 to `copy_count`. */
 static inline const struct array *task_result(const struct task *task, unsigned index)

@@ -7,7 +7,7 @@
 
 #include "common/host.h"
 
-enum track_kind { TRACK_STREAM, TRACK_STAGING };
+enum track_kind { TRACK_STREAM, TRACK_STAGING, TRACK_TOTALS };
 
 struct track {
     int gpu;

@@ -28,13 +28,24 @@ static json_t *counts_json(const struct stats *stats, const struct labelled_coun
 {
     json_t *object = json_object();
     for (unsigned i = 0; i < counts->count; i++)
-        json_object_set_new(object, counts->name(i),
-                            json_integer((json_int_t)stats_count(stats, counts, i)));
+        if (counts->name(i))
+            json_object_set_new(object, counts->name(i),
+                                json_integer((json_int_t)stats_count(stats, counts, i)));
     return object;
 }
 
+static json_t *totals_json(const struct totals_stats *totals, json_t *items)
+{
+    return json_pack("{so so so sI sI sI sI sI so*}", "memory", gauge_json(&totals->memory),
+                     "count", gauge_json(&totals->count), "contributors",
+                     gauge_json(&totals->contributors), "pushes", (json_int_t)totals->pushes,
+                     "pulls", (json_int_t)totals->pulls, "transfers", (json_int_t)totals->transfers,
+                     "waiting", (json_int_t)totals->waiting, "stalled", (json_int_t)totals->stalled,
+                     "items", items);
+}
+
 char *info_text(const struct config *config, struct engine *engine, const struct stats *stats,
-                const char *transport)
+                json_t *totals, const char *transport)
 {
     static const char *const states[] = {
         [WORKER_STARTING] = "starting",
@@ -63,6 +74,7 @@ char *info_text(const struct config *config, struct engine *engine, const struct
                         json_pack("{sI sI sI}", "sums", (json_int_t)stats->group_sums,
                                   "waiting_parts", (json_int_t)stats->waiting_parts, "kept_bytes",
                                   (json_int_t)stats->group_memory.used));
+    json_object_set_new(info, "totals", totals_json(&stats->totals, totals));
     json_object_set_new(info, "requests", counts_json(stats, &stats_by_status));
     json_object_set_new(info, "drops", counts_json(stats, &stats_by_reason));
     char *text = json_dumps(info, JSON_COMPACT);

@@ -5,8 +5,9 @@
 #include "service/engine/engine.h"
 #include "service/observe/stats.h"
 
-/* The answer to an info request, as JSON text from malloc; or NULL. Any thread may call it. */
+/* The answer to an info request, as JSON text from malloc; or NULL. It takes over `totals`, the
+ * list of them. Any thread may call it. */
 char *info_text(const struct config *config, struct engine *engine, const struct stats *stats,
-                const char *transport);
+                json_t *totals, const char *transport);
 
 #endif

@@ -64,6 +64,26 @@ static const struct metric metrics[] = {
      "Parts that wait for other ranks."},
     {"gpusum_group_memory_bytes", "gauge", SIZE, WORKER(group_memory.used),
      "Results kept for ranks that may have lost them."},
+    {"gpusum_totals", "gauge", SIZE, WORKER(totals.count.used), "Totals, lost ones included."},
+    {"gpusum_totals_limit", "gauge", SIZE, WORKER(totals.count.limit), "totals.count."},
+    {"gpusum_totals_lost", "gauge", SIZE, WORKER(totals.lost),
+     "Totals that ended with an earlier worker, and have not been dropped."},
+    {"gpusum_totals_memory_bytes", "gauge", SIZE, WORKER(totals.memory.used),
+     "Totals, pushes being staged, and snapshots."},
+    {"gpusum_totals_memory_limit_bytes", "gauge", SIZE, WORKER(totals.memory.limit),
+     "totals.memory."},
+    {"gpusum_totals_contributors", "gauge", SIZE, WORKER(totals.contributors.used),
+     "Contributors' names in all totals."},
+    {"gpusum_totals_contributors_limit", "gauge", SIZE, WORKER(totals.contributors.limit),
+     "totals.contributors."},
+    {"gpusum_totals_pushes_total", "counter", COUNT, WORKER(totals.pushes), "Pushes counted."},
+    {"gpusum_totals_pulls_total", "counter", COUNT, WORKER(totals.pulls), "Snapshots taken."},
+    {"gpusum_totals_transfers", "gauge", SIZE, WORKER(totals.transfers),
+     "Pushes and pulls that hold room."},
+    {"gpusum_totals_waiting", "gauge", SIZE, WORKER(totals.waiting),
+     "Requests that wait for room, or for pushes."},
+    {"gpusum_totals_stalled_total", "counter", COUNT, WORKER(totals.stalled),
+     "Pushes and pulls dropped because their clients fell silent."},
 };
 
 /* What one series is printed with. */
@@ -112,7 +132,8 @@ static void print_labelled(const struct series *series, const struct stats *stat
                            const struct labelled_counts *counts)
 {
     for (unsigned i = 0; i < counts->count; i++)
-        print_sample(series, "", counts->label, counts->name(i), stats_count(stats, counts, i));
+        if (counts->name(i))
+            print_sample(series, "", counts->label, counts->name(i), stats_count(stats, counts, i));
 }
 
 static void print_series(const struct series *series, enum shape shape, const void *field)

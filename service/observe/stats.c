@@ -1,8 +1,10 @@
 #include "service/observe/stats.h"
 
+#include "protocol/wire.h"
+
 static const char *name_of_status(unsigned status)
 {
-    return status_name(status);
+    return wire_carries_status(status) ? status_name(status) : NULL;
 }
 
 static const char *name_of_reason(unsigned reason)
@@ -15,7 +17,7 @@ static const char *name_of_reason(unsigned reason)
     return names[reason];
 }
 
-const struct labelled_counts stats_by_status = {"status", REPLY_STATUS_COUNT, name_of_status,
+const struct labelled_counts stats_by_status = {"status", STATUS_COUNT, name_of_status,
                                                 offsetof(struct stats, requests)};
 const struct labelled_counts stats_by_reason = {"reason", DROP_REASON_COUNT, name_of_reason,
                                                 offsetof(struct stats, drops)};

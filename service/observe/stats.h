@@ -19,13 +19,18 @@ enum drop_reason {
         DROP_REASON_COUNT
 };
 
-/* The statuses after GPUSUM_PROTOCOL arise in clients only. */
-enum { REPLY_STATUS_COUNT = GPUSUM_PROTOCOL + 1 };
-
 enum worker_state { WORKER_STARTING, WORKER_READY, WORKER_DRAINING, WORKER_FAILED };
 
 struct gauge {
     atomic_size_t used, limit;
+};
+
+struct totals_stats {
+    struct gauge memory; /* bytes of sums, of pushes being staged, and of snapshots */
+    struct gauge count, contributors;
+    atomic_size_t host_bytes; /* what totals take of the worker's own memory */
+    atomic_size_t lost, transfers, waiting;
+    atomic_uint_fast64_t pushes, pulls, stalled;
 };
 
 struct stats {
@@ -37,9 +42,10 @@ struct stats {
     atomic_size_t waiting_parts;     /* for the other ranks of their groups */
     struct gauge group_memory;       /* bytes of meetings that no part is in */
     atomic_uint_fast64_t group_sums; /* chunks */
+    struct totals_stats totals;
     /* Every request writes these, and reads `state`, so they are kept a cache line apart. */
     char gap[64];
-    atomic_uint_fast64_t requests[REPLY_STATUS_COUNT]; /* answered sums and malformed requests */
+    atomic_uint_fast64_t requests[STATUS_COUNT]; /* answered, but for info, ping and hello */
     struct engine_counters engine;
 };
 
@@ -47,8 +53,8 @@ struct stats {
 struct labelled_counts {
     const char *label;
     unsigned count;
-    const char *(*name)(unsigned index);
-    size_t offset; /* in struct stats */
+    const char *(*name)(unsigned index); /* NULL for one that is never counted */
+    size_t offset;                       /* in struct stats */
 };
 
 extern const struct labelled_counts stats_by_status, stats_by_reason;

@@ -45,13 +45,15 @@ add_event(struct timeline *timeline, struct track track, const char *format, ...
 
 static void add_track(struct timeline *timeline, struct track track)
 {
+    static const char *const names[] = {
+        [TRACK_STREAM] = "stream", [TRACK_STAGING] = "staging", [TRACK_TOTALS] = "totals"};
     if (track.kind == TRACK_STREAM && track.index == 0)
         add_event(timeline, track,
                   "\"ph\":\"M\",\"name\":\"process_name\",\"args\":{\"name\":\"cuda:%d\"}",
                   track.gpu);
     add_event(timeline, track,
               "\"ph\":\"M\",\"name\":\"thread_name\",\"args\":{\"name\":\"%s %u\"}",
-              track.kind == TRACK_STREAM ? "stream" : "staging", track.index);
+              names[track.kind], track.index);
 }
 
 static void add_span(struct timeline *timeline, struct track track, const char *name, nanos start,

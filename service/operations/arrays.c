@@ -24,7 +24,7 @@ static gpusum_status find_each(struct request_arrays *arrays, const struct wire_
 {
     const struct request_ops *ops = arrays->request->ops;
     const struct wire_frame *frame = wire->data;
-    for (unsigned i = 0; i <= wire->spec.operands; i++) {
+    for (unsigned i = 0; i < wire->spec.operands + wire_has_result(wire->operation); i++) {
         bool operand = i < wire->spec.operands;
         struct array *array = &arrays->items[i];
         array->type = operand ? wire->spec.type : wire->spec.out_type;
@@ -63,25 +63,31 @@ gpusum_status arrays_find(struct request_arrays *arrays, const struct wire_reque
                           gpusum_error *err)
 {
     arrays->operands = wire->spec.operands;
-    arrays->result_bytes = wire->count * type_size(wire->spec.out_type);
+    arrays->result_bytes =
+        wire_has_result(wire->operation) ? wire->count * type_size(wire->spec.out_type) : 0;
     if (!find_each(arrays, wire, err) && !check_overlap(arrays->blocks, wire, err))
         return GPUSUM_OK;
     release_blocks(arrays);
     return err->status;
 }
 
+void arrays_answer_with(struct request_arrays *arrays, const void *body, size_t size)
+{
+    release_blocks(arrays);
+    arrays->operations->stats->requests[GPUSUM_OK]++;
+    arrays->request->ops->reply(arrays->request, &(struct reply){.body = body, .size = size});
+}
+
 void arrays_answer(struct request_arrays *arrays, const gpusum_error *failure)
 {
-    if (!failure || failure->status != GPUSUM_DEVICE)
-        release_blocks(arrays);
-    if (failure) {
-        operations_refuse(arrays->operations, arrays->request, failure);
-        return;
-    }
     const struct array *out = &arrays->items[arrays->operands];
-    struct reply reply = {.body = ""};
-    if (out->memory != IN_BLOCK)
-        reply = (struct reply){.body = out->data, .size = arrays->result_bytes};
-    arrays->operations->stats->requests[GPUSUM_OK]++;
-    arrays->request->ops->reply(arrays->request, &reply);
+    if (failure) {
+        if (failure->status != GPUSUM_DEVICE)
+            release_blocks(arrays);
+        operations_refuse(arrays->operations, arrays->request, failure);
+    } else if (out->memory == IN_BLOCK || !out->data) {
+        arrays_answer_with(arrays, "", 0);
+    } else {
+        arrays_answer_with(arrays, out->data, arrays->result_bytes);
+    }
 }

@@ -1,4 +1,4 @@
-/* A request's operands and then its result, wherever each of them is. */
+/* A request's operands and then any result, wherever each of them is. */
 #ifndef SERVICE_OPERATIONS_ARRAYS_H
 #define SERVICE_OPERATIONS_ARRAYS_H
 
@@ -22,5 +22,8 @@ gpusum_status arrays_find(struct request_arrays *arrays, const struct wire_reque
 /* Lets go of the blocks, and replies with the result or with `failure` if that is not NULL. After
  * GPUSUM_DEVICE the blocks stay held, since a GPU may still be using them. */
 void arrays_answer(struct request_arrays *arrays, const gpusum_error *failure);
+
+/* The same for a request that has succeeded, with a body in place of a result. */
+void arrays_answer_with(struct request_arrays *arrays, const void *body, size_t size);
 
 #endif

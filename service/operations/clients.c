@@ -3,14 +3,10 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "common/compare.h"
+
 /* Longer than the library's longest pause after "busy". */
 #define CLAIM_LASTS (250 * MILLISECOND)
-
-static int compare_numbers(const void *left, const void *right)
-{
-    uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
 
 void clients_init(struct clients *clients, struct gauge *memory)
 {
@@ -23,7 +19,7 @@ static struct client *add_client(struct clients *clients, uint64_t number)
     if (!client)
         return NULL;
     *client = (struct client){.number = number, .memory = clients->memory};
-    if (number && !tsearch(client, &clients->by_number, compare_numbers)) {
+    if (number && !tsearch(client, &clients->by_number, compare_u64)) {
         free(client);
         return NULL;
     }
@@ -35,12 +31,20 @@ static struct client *add_client(struct clients *clients, uint64_t number)
 struct client *clients_join(struct clients *clients, uint64_t number)
 {
     pthread_mutex_lock(&clients->lock);
-    struct client **found = tfind(&number, &clients->by_number, compare_numbers);
+    struct client **found = tfind(&number, &clients->by_number, compare_u64);
     struct client *client = found ? *found : add_client(clients, number);
     if (client)
         client->connections++;
     pthread_mutex_unlock(&clients->lock);
     return client;
+}
+
+bool clients_have(struct clients *clients, uint64_t number)
+{
+    pthread_mutex_lock(&clients->lock);
+    bool found = tfind(&number, &clients->by_number, compare_u64);
+    pthread_mutex_unlock(&clients->lock);
+    return found;
 }
 
 void clients_leave(struct clients *clients, struct client *client)
@@ -49,7 +53,7 @@ void clients_leave(struct clients *clients, struct client *client)
     if (--client->connections == 0) {
         if (clients->claimant == client)
             clients->claimant = NULL;
-        tdelete(client, &clients->by_number, compare_numbers);
+        tdelete(client, &clients->by_number, compare_u64);
         clients->count--;
         free(client);
     }

@@ -35,6 +35,9 @@ void clients_init(struct clients *clients, struct gauge *memory);
 /* Adds a connection to the client of that number, or with 0 to a new one. NULL if out of memory. */
 struct client *clients_join(struct clients *clients, uint64_t number);
 
+/* Whether the client of that number has a channel, or has lately been heard on a socket. */
+bool clients_have(struct clients *clients, uint64_t number);
+
 /* Takes a connection away. The client goes with its last one, and must hold nothing by then. */
 void clients_leave(struct clients *clients, struct client *client);
 

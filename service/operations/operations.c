@@ -16,6 +16,7 @@ static const struct {
     [WIRE_PING] = {.serve = serve_ping},
     [WIRE_HELLO] = {.serve = serve_hello},
     [WIRE_PART] = {serve_part, .takes_memory = true},
+    [WIRE_CREATE] = {serve_total, .takes_memory = true}, /* and all the others for totals */
 };
 
 gpusum_status operations_open(struct operations *operations, const struct config *config,
@@ -26,11 +27,14 @@ gpusum_status operations_open(struct operations *operations, const struct config
     list_init(&operations->queued_work);
     clients_init(&operations->clients, &stats->memory);
     blocks_init(&operations->blocks, &stats->shared_memory, engine->devices.items[0].gpu);
-    return meetings_open(&operations->meetings, stats, err);
+    if (meetings_open(&operations->meetings, stats, err))
+        return err->status;
+    return totals_thread_open(&operations->totals, operations, err);
 }
 
 void operations_close(struct operations *operations)
 {
+    totals_thread_close(&operations->totals);
     if (operations->stats)
         meetings_close(&operations->meetings);
 }
@@ -68,11 +72,12 @@ void operations_serve(struct operations *operations, struct request *request,
     gpusum_error err;
     gpusum_status status = GPUSUM_OK;
     enum worker_state state = operations->stats->state;
-    if (state != WORKER_READY && !table[wire->operation].while_stopping)
+    enum wire_operation row = MIN(wire->operation, WIRE_CREATE);
+    if (state != WORKER_READY && !table[row].while_stopping)
         status = FAIL(&err, GPUSUM_DRAINING, "the worker is stopping%s; try another",
                       state == WORKER_FAILED ? " because a device failed" : "");
-    else if (table[wire->operation].takes_memory)
+    else if (table[row].takes_memory)
         status = admit(operations, request, &err);
-    if (status || table[wire->operation].serve(operations, request, wire, &err))
+    if (status || table[row].serve(operations, request, wire, &err))
         operations_refuse(operations, request, &err);
 }

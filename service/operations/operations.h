@@ -9,6 +9,7 @@
 #include "service/operations/clients.h"
 #include "service/operations/meetings.h"
 #include "service/operations/request.h"
+#include "service/operations/totals/thread.h"
 
 struct operations {
     const struct config *config;
@@ -17,6 +18,7 @@ struct operations {
     struct clients clients;
     struct blocks blocks;
     struct meetings meetings;
+    struct totals_thread totals;
 
     pthread_mutex_t lock;
     struct link queued_work; /* what the engine has */
@@ -39,6 +41,6 @@ void operations_refuse(struct operations *operations, struct request *request,
 typedef gpusum_status operation_server(struct operations *operations, struct request *request,
                                        const struct wire_request *wire, gpusum_error *err);
 
-operation_server serve_sum, serve_info, serve_ping, serve_hello, serve_part;
+operation_server serve_sum, serve_info, serve_ping, serve_hello, serve_part, serve_total;
 
 #endif

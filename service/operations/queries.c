@@ -17,7 +17,7 @@ gpusum_status serve_info(struct operations *operations, struct request *request,
 {
     (void)wire;
     char *text = info_text(operations->config, operations->engine, operations->stats,
-                           request->ops->transport);
+                           totals_json(&operations->totals.totals), request->ops->transport);
     if (!text)
         return FAIL(err, GPUSUM_BUSY, "the worker is out of memory");
     answer(request, text, strlen(text));

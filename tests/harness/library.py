@@ -50,6 +50,62 @@ class Completion(c.Structure):
     _fields_ = (("tag", c.c_uint64), ("error", Error))
 
 
+class Tensor(c.Structure):
+    _fields_ = (
+        ("name", c.c_char_p),
+        ("type", c.c_int),
+        ("form", c.c_int),
+        ("rank", c.c_uint),
+        ("shape", c.POINTER(c.c_uint64)),
+        ("data", c.c_void_p),
+        ("offset", c.c_uint64),
+        ("bytes", c.c_uint64),
+    )
+
+
+READER = c.CFUNCTYPE(
+    c.c_int, c.c_void_p, c.c_size_t, c.c_uint64, c.c_void_p, c.c_size_t, c.POINTER(Error)
+)
+
+
+class Push(c.Structure):
+    _fields_ = (
+        ("tag", c.c_uint64),
+        ("tensors", c.POINTER(Tensor)),
+        ("tensor_count", c.c_size_t),
+        ("who", c.c_char_p),
+        ("weight", c.POINTER(c.c_double)),
+        ("metadata", c.c_char_p),
+        ("read", READER),
+        ("context", c.c_void_p),
+        ("reserved", c.c_uint64 * 2),
+    )
+
+
+class Pull(c.Structure):
+    _fields_ = (
+        ("mean", c.c_bool),
+        ("deferred", c.c_bool),
+        ("out_type", c.c_int),
+        ("wait", c.c_uint64),
+        ("deadline", c.c_double),
+        ("reserved", c.c_uint64 * 2),
+    )
+
+
+class Snapshot(c.Structure):
+    _fields_ = (
+        ("pushes", c.c_uint64),
+        ("weight", c.c_double),
+        ("contributors", c.POINTER(c.c_char_p)),
+        ("contributor_count", c.c_size_t),
+        ("tensors", c.POINTER(Tensor)),
+        ("tensor_count", c.c_size_t),
+        ("metadata", c.c_char_p),
+        ("size", c.c_uint64),
+    )
+
+
 POINTER, SIZE = c.c_void_p, c.c_size_t
 # Each function's result, then its arguments.
 FUNCTIONS = {
@@ -65,6 +121,15 @@ FUNCTIONS = {
     "gpusum_group_join": (c.c_int, POINTER, c.c_char_p, c.c_uint, c.c_uint, POINTER, POINTER),
     "gpusum_all_reduce": (c.c_int, POINTER, POINTER, POINTER),
     "gpusum_group_leave": (None, POINTER),
+    "gpusum_total_create": (c.c_int, POINTER, c.c_char_p, POINTER, POINTER),
+    "gpusum_total_open": (c.c_int, POINTER, c.c_char_p, POINTER, POINTER),
+    "gpusum_total_push": (c.c_int, POINTER, POINTER, POINTER),
+    "gpusum_total_submit": (c.c_int, POINTER, POINTER, SIZE, POINTER),
+    "gpusum_total_pull": (c.c_int, POINTER, POINTER, POINTER, POINTER),
+    "gpusum_snapshot_read": (c.c_int, POINTER, c.c_uint64, POINTER, SIZE, POINTER),
+    "gpusum_snapshot_free": (None, POINTER),
+    "gpusum_total_drop": (c.c_int, POINTER, c.c_char_p, POINTER),
+    "gpusum_total_close": (None, POINTER),
     "gpusum_info": (c.c_int, POINTER, POINTER, POINTER),
     "gpusum_status_name": (c.c_char_p, c.c_int),
 }

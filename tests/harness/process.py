@@ -79,7 +79,7 @@ class WorkerProcess:
             self.process = subprocess.Popen(
                 [*self.launcher, BIN / self.program, "--config", self.config, *self.args],
                 stderr=log,
-                env={**os.environ, **self.env},
+                env={**os.environ, "STATE_DIRECTORY": str(self.folder), **self.env},
             )
         wait_for(lambda: " ready\n" in self.log or not self.alive, "the worker to start", 60)
 

@@ -21,6 +21,7 @@ WEIGHTS, MEAN, PLACES = 1, 2, 4
 TYPE_NUMBERS = {name: number for number, name in enumerate(TYPES, 1)}
 OVERFLOWS = ["error", "wrap", "saturate"]
 STATUSES = ["ok", "invalid", "range", "limit", "busy", "draining", "device", "no_block", "protocol"]
+STATUSES += ["denied", "timeout", "lost", "system", "missing", "duplicate", "waiting", "expired"]
 IN_FRAME = bytes(24)
 PATIENCE = 60  # seconds; only a test that fails waits this long
 
@@ -206,7 +207,7 @@ class Channel(SharedMemory):
         """Takes the frames that the request would have on a socket."""
         head, *frames = frames
         fields = Header(*REQUEST.unpack(head))
-        flags = fields.flags | WEIGHTS * (fields.operation == PART)
+        flags = fields.flags | WEIGHTS * (fields.operation >= PART)
         self.write(self.MAILBOX[box] + 16, head)
         for flag, offsets in (WEIGHTS, self.WEIGHTS), (PLACES, self.PLACES):
             if flags & flag:

@@ -1,5 +1,5 @@
-/* What streams do: copies, fills, and the sums of kernels/cuda.h. Like a GPU, each reads its memory
- * when it runs, and not when it is enqueued. */
+/* What streams do: copies, fills, and the kernels of kernels/cuda.h. Like a GPU, each reads its
+ * memory when it runs, and not when it is enqueued. */
 #include <stdalign.h>
 #include <string.h>
 
@@ -57,6 +57,14 @@ struct launch {
     struct cuda_operand pair[2];
 };
 
+static void report(uint64_t bad, unsigned long long *first_bad, int *any_bad)
+{
+    if (bad != SUM_IN_RANGE) {
+        *first_bad = MIN(*first_bad, bad);
+        *any_bad = 1;
+    }
+}
+
 static void run_launch(struct op *op)
 {
     const struct launch *launch = CONTAINER_OF(op, struct launch, op);
@@ -71,10 +79,7 @@ static void run_launch(struct op *op)
     }
     spec.weights = spec.weights ? weights : NULL;
     uint64_t bad = cpu_sum(&spec, operands, arrays->out.data, arrays->count, CPU_STORE_CACHED);
-    if (bad != SUM_IN_RANGE) {
-        *arrays->first_bad = MIN(*arrays->first_bad, bad);
-        *arrays->any_bad = 1;
-    }
+    report(bad, arrays->first_bad, arrays->any_bad);
 }
 
 static void claim_array(const struct call *call, struct launch *launch, const char *what,
@@ -114,10 +119,18 @@ cudaError_t cuda_sum_load(void)
     return call_end(&call);
 }
 
+static void enqueue_launch(const struct call *call, cudaStream_t stream, struct op *op, size_t size)
+{
+    static long launches;
+    launches++;
+    op->fails = launches == standin_setting("STANDIN_FAIL_AFTER", 0);
+    op->hangs = launches == standin_setting("STANDIN_HANG_AFTER", 0);
+    stream_enqueue(call, stream, op, size);
+}
+
 cudaError_t cuda_sum_launch(const struct sum_spec *spec, const struct cuda_arrays *arrays,
                             unsigned block_size, cudaStream_t stream)
 {
-    static long launches;
     struct launch launch = {
         {.run = run_launch}, *spec, *arrays, {arrays->operands[0], arrays->operands[1]}};
     struct call call = call_begin(__func__);
@@ -127,9 +140,42 @@ cudaError_t cuda_sum_launch(const struct sum_spec *spec, const struct cuda_array
     REQUIRE(&call, block_size >= 32 && block_size <= 1024 && block_size % 32 == 0,
             "a block of %u threads", block_size);
     claim_arrays(&call, &launch);
-    launches++;
-    launch.op.fails = launches == standin_setting("STANDIN_FAIL_AFTER", 0);
-    launch.op.hangs = launches == standin_setting("STANDIN_HANG_AFTER", 0);
-    stream_enqueue(&call, stream, &launch.op, sizeof launch);
+    enqueue_launch(&call, stream, &launch.op, sizeof launch);
+    return call_end(&call);
+}
+
+struct pass_launch {
+    struct op op;
+    struct pass pass;
+    unsigned long long *first_bad;
+    int *any_bad;
+};
+
+static void run_pass(struct op *op)
+{
+    const struct pass_launch *launch = CONTAINER_OF(op, struct pass_launch, op);
+    report(cpu_pass(&launch->pass, 0, pass_length(&launch->pass)), launch->first_bad,
+           launch->any_bad);
+}
+
+cudaError_t cuda_pass_launch(const struct pass *pass, unsigned long long *first_bad, int *any_bad,
+                             cudaStream_t stream)
+{
+    struct pass_launch launch = {{.run = run_pass}, *pass, first_bad, any_bad};
+    struct op *op = &launch.op;
+    struct call call = call_begin(__func__);
+    const struct pass_span *end = pass->spans + pass->span_count;
+    REQUIRE(&call, pass_length(pass) > 0, "there are no elements");
+    for (const struct pass_span *span = pass->spans; span < end; span++) {
+        size_t size = type_size(span->type);
+        REQUIRE(&call, (uintptr_t)span->values % size == 0, "the values are not aligned");
+        memory_claim(&call, op, "the values", MEMORY_DEVICE, span->values, span->count * size);
+    }
+    for (const struct pass_span *span = pass->spans; span < end; span++)
+        memory_claim(&call, op, "the sums", MEMORY_DEVICE, pass->sums + span->first,
+                     span->count * sizeof *pass->sums);
+    memory_claim(&call, op, "first_bad", MEMORY_DEVICE, first_bad, sizeof *first_bad);
+    memory_claim(&call, op, "any_bad", MEMORY_PINNED, any_bad, sizeof *any_bad);
+    enqueue_launch(&call, stream, op, sizeof launch);
     return call_end(&call);
 }

@@ -87,21 +87,21 @@ static struct pattern word_pattern(const struct sum_spec *spec)
 }
 
 /* One walk over the arrays, of which each thread takes a range of whole pages. */
-struct pass {
+struct pass_run {
     const struct bench_arrays *arrays;
     const struct sum_spec *spec;
     size_t bytes, share;
-    gpusum_status (*visit)(const struct pass *pass, size_t from, size_t to, gpusum_error *err);
+    gpusum_status (*visit)(const struct pass_run *pass, size_t from, size_t to, gpusum_error *err);
 };
 
 static gpusum_status visit_share(void *context, const struct parallel_step *step, gpusum_error *err)
 {
-    const struct pass *pass = context;
+    const struct pass_run *pass = context;
     size_t from = step->number * pass->share;
     return pass->visit(pass, from, MIN(from + pass->share, pass->bytes), err);
 }
 
-static gpusum_status run_pass(struct pass pass, gpusum_error *err)
+static gpusum_status run_pass(struct pass_run pass, gpusum_error *err)
 {
     size_t threads = clamp(pass.bytes / BYTES_A_THREAD, 1, host_cores());
     pass.share = roundup(howmany(pass.bytes, threads), PAGE);
@@ -116,14 +116,14 @@ static gpusum_status run_pass(struct pass pass, gpusum_error *err)
     return parallel_run(&loop, err);
 }
 
-static gpusum_status poison(const struct pass *pass, size_t from, size_t to, gpusum_error *err)
+static gpusum_status poison(const struct pass_run *pass, size_t from, size_t to, gpusum_error *err)
 {
     memset(bench_array(pass->arrays, pass->spec->operands) + from, POISON, to - from);
     return error_clear(err);
 }
 
 /* The last word may pass `to`; the stride leaves room for it. */
-static gpusum_status fill(const struct pass *pass, size_t from, size_t to, gpusum_error *err)
+static gpusum_status fill(const struct pass_run *pass, size_t from, size_t to, gpusum_error *err)
 {
     struct pattern pattern = word_pattern(pass->spec);
     for (unsigned i = 0; i < pass->spec->operands; i++) {
@@ -137,7 +137,7 @@ static gpusum_status fill(const struct pass *pass, size_t from, size_t to, gpusu
     return poison(pass, from, to, err);
 }
 
-static gpusum_status verify(const struct pass *pass, size_t from, size_t to, gpusum_error *err)
+static gpusum_status verify(const struct pass_run *pass, size_t from, size_t to, gpusum_error *err)
 {
     const struct sum_spec *spec = pass->spec;
     const char *result = bench_array(pass->arrays, spec->operands);
@@ -164,17 +164,17 @@ static gpusum_status verify(const struct pass *pass, size_t from, size_t to, gpu
 gpusum_status bench_arrays_fill(const struct bench_arrays *arrays, const struct sum_spec *spec,
                                 size_t bytes, gpusum_error *err)
 {
-    return run_pass((struct pass){arrays, spec, bytes, .visit = fill}, err);
+    return run_pass((struct pass_run){arrays, spec, bytes, .visit = fill}, err);
 }
 
 gpusum_status bench_arrays_poison(const struct bench_arrays *arrays, const struct sum_spec *spec,
                                   size_t bytes, gpusum_error *err)
 {
-    return run_pass((struct pass){arrays, spec, bytes, .visit = poison}, err);
+    return run_pass((struct pass_run){arrays, spec, bytes, .visit = poison}, err);
 }
 
 gpusum_status bench_arrays_verify(const struct bench_arrays *arrays, const struct sum_spec *spec,
                                   size_t bytes, gpusum_error *err)
 {
-    return run_pass((struct pass){arrays, spec, bytes, .visit = verify}, err);
+    return run_pass((struct pass_run){arrays, spec, bytes, .visit = verify}, err);
 }

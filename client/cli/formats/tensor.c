@@ -1,6 +1,5 @@
 #include "client/cli/formats/tensor.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,26 +30,6 @@ gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, uns
     memcpy(tensor->shape, shape, rank * sizeof *shape);
     tensor->rank = rank;
     return GPUSUM_OK;
-}
-
-struct phrase tensor_phrase(const struct tensor *tensor)
-{
-    struct phrase phrase = {"the array"};
-    if (tensor->name)
-        snprintf(phrase.text, sizeof phrase.text, "tensor '%.150s'", tensor->name);
-    return phrase;
-}
-
-struct phrase shape_phrase(const uint64_t *shape, unsigned rank)
-{
-    struct phrase phrase = {"["};
-    char *at = phrase.text + 1;
-    const char *full = phrase.text + sizeof phrase.text - sizeof ", 18446744073709551615, ...]";
-    unsigned axis = 0;
-    for (; axis < rank && at < full; axis++)
-        at += sprintf(at, "%s%" PRIu64, axis ? ", " : "", shape[axis]);
-    sprintf(at, "%s]", axis < rank ? ", ..." : "");
-    return phrase;
 }
 
 gpusum_status contents_init(struct contents *contents, size_t count, gpusum_error *err)

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "protocol/names.h"
+#include "protocol/phrases.h"
 
 enum { TENSOR_MAX_RANK = 64 }; /* NumPy's limit */
 
@@ -29,11 +30,6 @@ struct contents {
     bool big_endian;
     bool fortran;     /* set only where the two orders differ */
     json_t *metadata; /* or NULL */
-};
-
-/* A string by value, so that a call can be an argument of a message. */
-struct phrase {
-    char text[160];
 };
 
 static inline bool dtype_equal(struct dtype a, struct dtype b)
@@ -63,11 +59,10 @@ const char *dtype_name(struct dtype dtype);
 gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, unsigned rank,
                                gpusum_error *err);
 
-/* "tensor 'NAME'", or "the array". */
-struct phrase tensor_phrase(const struct tensor *tensor);
-
-/* "[2, 3]" */
-struct phrase shape_phrase(const uint64_t *shape, unsigned rank);
+static inline struct phrase tensor_phrase(const struct tensor *tensor)
+{
+    return name_phrase(tensor->name);
+}
 
 /* Gives empty contents `count` zeroed tensors. */
 gpusum_status contents_init(struct contents *contents, size_t count, gpusum_error *err);

@@ -15,8 +15,6 @@ enum {
     /* A shared byte costs a lane this many times less than one in a frame. Its chunks are cut only
      * so that the timeout sees progress. */
     SHARED_DISCOUNT = 128,
-    /* Cuts are multiples of this many elements, so chunks are aligned as well as their job. */
-    CUT_STEP = 64,
     MOST_IN_PACK = 2048,
     /* How many jobs of other kinds a pack may pass over. */
     MOST_SKIPPED = 1024,
@@ -42,7 +40,7 @@ void backlog_note_shared_memory(struct backlog *backlog)
 
 static size_t load_of(const struct job *job, struct framing framing, size_t count)
 {
-    size_t all = wire_has_arrays(job->operation) ? sum_element_bytes(&job->spec) : 0;
+    size_t all = job_element_bytes(job);
     return wire_overhead(job->spec.operands) + count * framing.bytes +
            count * (all - framing.bytes) / SHARED_DISCOUNT;
 }
@@ -60,7 +58,8 @@ bool backlog_would_stripe(const struct backlog *backlog, const struct job *job)
 {
     if (job->parts)
         return job->count > job->parts->length;
-    return job->count * job->framing.bytes >= 2 * backlog->least_chunk;
+    return wire_can_be_cut(job->operation) &&
+           job->count * job->framing.bytes >= 2 * backlog->least_chunk;
 }
 
 void backlog_add(struct backlog *backlog, struct job *job, bool urgent)
@@ -122,10 +121,10 @@ static size_t range_length(const struct backlog *backlog, const struct job *job,
                            const struct cut_rules *rules, bool shares)
 {
     const struct settings *settings = backlog->settings;
-    if (job->operation != WIRE_SUM)
+    if (!wire_can_be_cut(job->operation))
         return job->parts ? MIN(left, job->parts->length) : left;
     struct framing framing = job_framing(job, shares);
-    size_t length = SHARED_DISCOUNT * backlog_full_chunk(settings) / sum_element_bytes(&job->spec);
+    size_t length = SHARED_DISCOUNT * backlog_full_chunk(settings) / job_element_bytes(job);
     size_t longest = length_within(job, framing, rules->most.usual);
     if (framing.bytes) {
         size_t least = MIN(LEAST_FRAME, settings->chunk_size) / type_size(job->spec.type);
@@ -134,6 +133,9 @@ static size_t range_length(const struct backlog *backlog, const struct job *job,
     }
     longest = MIN(longest, rules->transport->capacity(&job->spec, framing));
     length = MIN(length, longest);
+    /* A push's bytes are cut between elements, and in chunks no larger than a pair's operands. */
+    if (job->total)
+        length = MAX(framing.bytes ? MIN(length, settings->chunk_size) : length, CUT_STEP);
     length = length < CUT_STEP ? MAX(length, 1) : length - length % CUT_STEP;
     /* A short rest is not worth a chunk of its own. */
     bool whole = left * framing.bytes <= backlog_full_chunk(settings) && left < 2 * length;
@@ -250,7 +252,8 @@ struct chunk *backlog_cut_parked(struct backlog *backlog, struct chunk *parked,
 bool backlog_can_halve(const struct chunk *chunk)
 {
     const struct job *job = chunk->jobs[0];
-    return job->operation == WIRE_SUM &&
+    size_t least = job->total ? CUT_STEP : 1;
+    return wire_can_be_cut(job->operation) &&
            (chunk_is_pack(chunk) ||
-            MAX(length_within(job, chunk_framing(chunk), chunk->load / 2), 1) < chunk->count);
+            MAX(length_within(job, chunk_framing(chunk), chunk->load / 2), least) < chunk->count);
 }

@@ -11,10 +11,11 @@ struct dispatcher {
     unsigned lanes_started;
 };
 
-/* `settings` and `blocks` must outlast it. No lane connects, or uses `blocks`, before the first
- * job. dispatcher_close is needed even after a failure. */
+/* `settings`, `blocks` and any `completions` must outlast it. No lane connects, or uses `blocks`,
+ * before the first job. dispatcher_close is needed even after a failure. */
 gpusum_status dispatcher_open(struct dispatcher *dispatcher, const struct settings *settings,
-                              struct blocks *blocks, gpusum_error *err);
+                              struct blocks *blocks, struct completions *completions,
+                              gpusum_error *err);
 
 /* Abandons unfinished jobs. */
 void dispatcher_close(struct dispatcher *dispatcher);

@@ -9,19 +9,53 @@ bool in_flight_has_room(const struct lane *lane)
            lane->load < MOST_FULL_CHUNKS * backlog_full_chunk(lane->scheduler->settings);
 }
 
+static uint32_t milliseconds(nanos time)
+{
+    return (uint32_t)MIN(time / MILLISECOND, UINT32_MAX);
+}
+
+/* Only a step of one chunk changes the job's request, so no two lanes do at once. */
+static gpusum_status fill_total(const struct lane *lane, const struct chunk *chunk, nanos wait,
+                                struct wire_total *table, gpusum_error *err)
+{
+    const struct job *job = chunk->jobs[0];
+    struct total_request *request = job->total;
+    if (request->is_push && push_prepare(job, chunk->count * chunk_framing(chunk).bytes,
+                                         lane->connection->transport->shares_memory, err))
+        return err->status;
+    *table = request->table;
+    table->offset += chunk->first;
+    if (wire_can_be_cut(job->operation))
+        return GPUSUM_OK;
+    nanos now = clock_now();
+    if (!request->began_at)
+        request->began_at = now;
+    table->wait_ms = MIN(milliseconds(wait), table->wait_ms);
+    table->age_ms = milliseconds(now - request->began_at);
+    table->again = request->may_be_done;
+    request->may_be_done |= job->operation != WIRE_BEGIN;
+    return GPUSUM_OK;
+}
+
 static gpusum_status send_chunk(struct lane *lane, struct chunk *chunk, gpusum_error *err)
 {
     struct scheduler *scheduler = lane->scheduler;
+    const struct job *job = chunk->jobs[0];
     nanos deadline = scheduler_deadline(scheduler, chunk);
     chunk->id = ++lane->last_id;
     struct wire_request request = chunk_request(chunk, scheduler->settings->client_number);
     struct wire_part part;
-    if (chunk->jobs[0]->parts) {
-        nanos wait = timeout_wait_for_ranks(&scheduler->timeout, deadline);
-        part = chunk->jobs[0]->parts->first;
+    struct wire_total total;
+    if (job->parts) {
+        part = job->parts->first;
         part.offset += chunk->first;
-        part.wait_ms = (uint32_t)MIN(wait / MILLISECOND, UINT32_MAX);
+        part.wait_ms = milliseconds(timeout_wait_at_worker(&scheduler->timeout, deadline));
         request.part = &part;
+    } else if (job->total) {
+        if (fill_total(lane, chunk, timeout_wait_at_worker(&scheduler->timeout, deadline), &total,
+                       err))
+            return err->status;
+        request.total = &total;
     }
     gpusum_status status =
         lane->connection->transport->send(lane->connection, &request, chunk, deadline, err);

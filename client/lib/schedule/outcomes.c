@@ -36,6 +36,8 @@ static void succeed(struct lane *lane, struct chunk *chunk, const struct incomin
     char *text = NULL;
     if (chunk_framing(chunk).result)
         chunk_scatter(chunk, incoming->body.data);
+    else if (chunk->jobs[0]->total && incoming->body.size)
+        memcpy(&chunk->jobs[0]->total->facts, incoming->body.data, incoming->body.size);
     if (operation == WIRE_INFO && !(text = strndup(incoming->body.data, incoming->body.size)))
         error_set(&outcome, GPUSUM_SYSTEM, "out of memory");
     struct receipt receipt = {lane, wire_has_arrays(operation) ? CHUNK_ANSWERED : CHUNK_OTHER,

@@ -8,9 +8,10 @@
 enum { JOBS_AT_A_TIME = 2048 };
 
 gpusum_status scheduler_open(struct scheduler *scheduler, const struct settings *settings,
-                             gpusum_error *err)
+                             struct completions *completions, gpusum_error *err)
 {
     scheduler->settings = scheduler->health.settings = settings;
+    scheduler->completions = completions;
     scheduler->timeout.length = settings->timeout;
     pthread_mutex_init(&scheduler->dialling, NULL);
     scheduler->next_expiry = NEVER;
@@ -19,15 +20,19 @@ gpusum_status scheduler_open(struct scheduler *scheduler, const struct settings 
 
     for (unsigned i = 0; i < settings->endpoints.count; i++)
         window_init(&scheduler->windows[i], settings->timeout);
-    if (completions_open(&scheduler->completions, err))
-        return GPUSUM_SYSTEM;
     return lane_pool_open(&scheduler->pool, settings, scheduler, err);
 }
+
+static void enter_backlog(struct scheduler *scheduler, struct job *job, bool urgent);
 
 static void complete_if_done(struct scheduler *scheduler, struct job *job)
 {
     if (job->chunks || job->issued < job->count)
         return;
+    if (job_push(job) && !scheduler->closing && push_advance(job)) {
+        enter_backlog(scheduler, job, true);
+        return;
+    }
     job_warn_of_unsafe_output(job);
     job_release(job);
     if (job->caller) {
@@ -38,7 +43,7 @@ static void complete_if_done(struct scheduler *scheduler, struct job *job)
     struct link done;
     list_init(&done);
     list_append(&done, &job->link);
-    completions_add(&scheduler->completions, &done);
+    completions_add(scheduler->completions, &done);
 }
 
 /* The jobs of a pack were submitted, and are wholly in it. So nothing else can reach them, and this
@@ -51,7 +56,7 @@ static void complete_pack(struct scheduler *scheduler, struct chunk *pack)
         job_release(pack->jobs[i]);
         list_append(&done, &pack->jobs[i]->link);
     }
-    completions_add(&scheduler->completions, &done);
+    completions_add(scheduler->completions, &done);
     free(pack);
 }
 
@@ -119,7 +124,6 @@ static void fail_backlog(struct scheduler *scheduler, nanos due, const gpusum_er
 void scheduler_close(struct scheduler *scheduler)
 {
     fail_backlog(scheduler, NEVER, &(gpusum_error){.status = GPUSUM_TIMEOUT});
-    completions_close(&scheduler->completions);
     lane_pool_close(&scheduler->pool);
     pthread_mutex_destroy(&scheduler->lock);
     pthread_mutex_destroy(&scheduler->dialling);
@@ -156,19 +160,23 @@ static void unlock_and_call(struct scheduler *scheduler, bool all)
     wake_lanes(&wake);
 }
 
+static void enter_backlog(struct scheduler *scheduler, struct job *job, bool urgent)
+{
+    backlog_add(&scheduler->backlog, job, urgent);
+    expect_expiry(scheduler, job_deadline(scheduler, job));
+}
+
 static void add_job(struct scheduler *scheduler, struct job *job, bool urgent)
 {
-    if (job->count) {
-        backlog_add(&scheduler->backlog, job, urgent);
-        expect_expiry(scheduler, job_deadline(scheduler, job));
-    }
+    if (job->count)
+        enter_backlog(scheduler, job, urgent);
     complete_if_done(scheduler, job);
 }
 
 gpusum_status scheduler_submit(struct scheduler *scheduler, struct link *jobs, size_t count,
                                gpusum_error *err)
 {
-    if (completions_expect(&scheduler->completions, count, err))
+    if (completions_expect(scheduler->completions, count, err))
         return GPUSUM_LIMIT;
     nanos now = clock_now();
     pthread_mutex_lock(&scheduler->lock);
@@ -315,12 +323,14 @@ void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct r
 {
     gpusum_status status = outcome->status;
     gpusum_error out_of_range;
-    if (status == GPUSUM_RANGE) {
+    bool for_total = chunk->jobs[0]->total;
+    if (status == GPUSUM_RANGE && !for_total) {
         sum_range_error(&chunk->jobs[0]->spec, chunk->first + outcome->element, &out_of_range);
         outcome = &out_of_range;
     }
     nanos now = clock_now();
-    if (receipt.fate == CHUNK_ANSWERED)
+    /* A worker drops the pushes that stall, so one that is told to wait will get its turn. */
+    if (receipt.fate == CHUNK_ANSWERED || (for_total && receipt.reply))
         scheduler->timeout.progress_at = now;
     bool good_pack = !status && chunk_is_pack(chunk);
 
@@ -332,7 +342,11 @@ void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct r
         end_chunk(scheduler, chunk, status ? outcome : NULL);
     else if (status)
         unpack(scheduler, chunk, false);
-    if (opened || status)
+    struct link *jobs = &scheduler->backlog.jobs;
+    /* The next step of a push is for this lane, unless it is worth several. */
+    bool spreads = for_total && !list_empty(jobs) &&
+                   backlog_would_stripe(&scheduler->backlog, LIST_FIRST(jobs, struct job, link));
+    if (opened || spreads || (status && status != GPUSUM_WAITING))
         unlock_and_call(scheduler, false);
     else
         pthread_mutex_unlock(&scheduler->lock);

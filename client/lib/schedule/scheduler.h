@@ -14,7 +14,7 @@
 
 struct scheduler {
     const struct settings *settings;
-    struct completions completions;
+    struct completions *completions; /* NULL if nothing is ever submitted */
     struct timeout timeout;
     pthread_mutex_t dialling; /* see dealer_open */
     atomic_bool closing;
@@ -31,9 +31,9 @@ struct scheduler {
 
 /* scheduler_close is needed even after a failure. */
 gpusum_status scheduler_open(struct scheduler *scheduler, const struct settings *settings,
-                             gpusum_error *err);
+                             struct completions *completions, gpusum_error *err);
 
-/* No lane may have a chunk. Frees all jobs. */
+/* No lane may have a chunk. Ends all jobs. */
 void scheduler_close(struct scheduler *scheduler);
 
 /* For callers. */

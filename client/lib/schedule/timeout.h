@@ -55,9 +55,9 @@ static inline nanos timeout_after(const struct timeout *timeout, nanos start, na
     return MAX(start, resumed_at) + length;
 }
 
-/* How long a worker is to hold a part for the other ranks. Its answer says who is missing, so that
+/* How long a worker is to hold a request that waits for others. Its answer says for whom, so that
  * has to come before the worker would count as silent, and before the job's `deadline`. */
-static inline nanos timeout_wait_for_ranks(const struct timeout *timeout, nanos deadline)
+static inline nanos timeout_wait_at_worker(const struct timeout *timeout, nanos deadline)
 {
     nanos left = deadline - clock_now() - timeout->length / 16;
     return MAX(MIN(left, timeout->length / 4), 0);

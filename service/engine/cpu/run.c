@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "kernels/cpu.h"
+#include "service/engine/store.h"
 
 /* In bytes of operands and result. */
 #define LEAST_PIECE (768 * KIB)
@@ -36,10 +37,10 @@ static void close_setup(struct device_setup *setup)
 static uint64_t capacity(const struct device_setup *setup, const struct task *task)
 {
     (void)setup;
-    return roundup(MOST_PIECE / sum_element_bytes(&task->spec), 4096);
+    return roundup(MOST_PIECE / task_element_bytes(task), 4096);
 }
 
-void cpu_run_piece(struct piece *piece)
+static void sum_piece(struct piece *piece)
 {
     const struct task *task = piece->task;
     const struct sum_spec *spec = &task->spec;
@@ -50,10 +51,22 @@ void cpu_run_piece(struct piece *piece)
     bool stream =
         task->out.memory == IN_BLOCK && !task->copy_count && task->count * size >= STREAM_FROM;
     char *out = piece_start(piece, &task->out);
-    piece->first_bad =
+    uint64_t bad =
         cpu_sum(spec, operands, out, piece->count, stream ? CPU_STORE_STREAMING : CPU_STORE_CACHED);
+    piece->first_bad = bad == SUM_IN_RANGE ? bad : piece->first + bad;
     for (unsigned i = 0; i < task->copy_count; i++)
         memmove(piece_start(piece, &task->copies[i]), out, piece->count * size);
+}
+
+void cpu_run_piece(struct piece *piece)
+{
+    const struct task *task = piece->task;
+    if (task->kind == TASK_SUM)
+        sum_piece(piece);
+    else if (task->kind == TASK_PASS)
+        piece->first_bad = cpu_pass(task->pass, piece->first, piece->count);
+    else if (piece->count)
+        memcpy(piece_start(piece, &task->out), piece_start(piece, task->operands), piece->count);
 }
 
 static gpusum_status run(struct device_setup *setup, unsigned thread, struct piece *piece,
@@ -69,4 +82,4 @@ static gpusum_status run(struct device_setup *setup, unsigned thread, struct pie
     return GPUSUM_OK;
 }
 
-const struct device_ops cpu_ops = {open_setup, close_setup, capacity, run};
+const struct device_ops cpu_ops = {open_setup, close_setup, capacity, run, cpu_store_open};

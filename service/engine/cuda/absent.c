@@ -17,7 +17,7 @@ gpusum_status gpu_count(struct gpu_census *census, gpusum_error *err)
 /* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-gpusum_status gpu_name(int gpu, char *name, size_t size, gpusum_error *err)
+gpusum_status gpu_describe(int gpu, char *name, size_t size, size_t *memory, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }

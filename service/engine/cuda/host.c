@@ -28,11 +28,12 @@ gpusum_status gpu_count(struct gpu_census *census, gpusum_error *err)
                 CUDA_MAJOR(driver), CUDA_MINOR(driver), err->message);
 }
 
-gpusum_status gpu_name(int gpu, char *name, size_t size, gpusum_error *err)
+gpusum_status gpu_describe(int gpu, char *name, size_t size, size_t *memory, gpusum_error *err)
 {
     struct cudaDeviceProp facts;
     CUDA_TRY(cudaGetDeviceProperties(&facts, gpu));
     snprintf(name, size, "%s", facts.name);
+    *memory = facts.totalGlobalMem;
     return GPUSUM_OK;
 }
 

@@ -1,4 +1,5 @@
-/* One piece through a GPU: stage, H2D, kernel, D2H, unstage. */
+/* One piece through a GPU: stage, H2D, kernel, D2H, unstage. A copy takes only the first two steps,
+ * or the last two. */
 #include "service/engine/cuda/setup.h"
 
 #include <sched.h>
@@ -29,7 +30,8 @@ struct piece_run {
     const struct task *task;
     size_t bytes, stride; /* of each operand */
     size_t out_bytes;
-    bool direct, polled, tracing;
+    bool polled, tracing;
+    enum mark first_step, last_step; /* that it takes on the stream, by the marks before them */
 };
 
 static bool is_staged(const struct array *array)
@@ -163,7 +165,7 @@ static bool choose_direct(const struct piece_run *run, unsigned pieces_on_gpu, s
 {
     const struct task *task = run->task;
     if (!sum_is_pair(&task->spec) || task->copy_count || pieces_on_gpu > DIRECT_WITH_PIECES ||
-        task->count * sum_element_bytes(&task->spec) > DIRECT_UP_TO)
+        task->count * task_element_bytes(task) > DIRECT_UP_TO)
         return false;
     struct cuda_operand *pair = run->staging->table;
     pair[0] = pair[1] = (struct cuda_operand){.array.type = task->spec.type};
@@ -172,7 +174,7 @@ static bool choose_direct(const struct piece_run *run, unsigned pieces_on_gpu, s
            reach_directly(out, pinned_out(run), run->out_bytes);
 }
 
-static gpusum_status enqueue(struct piece_run *run, unsigned pieces_on_gpu, gpusum_error *err)
+static gpusum_status enqueue_sum(struct piece_run *run, unsigned pieces_on_gpu, gpusum_error *err)
 {
     const struct slot *slot = run->slot;
     const struct staging *staging = run->staging;
@@ -184,20 +186,46 @@ static gpusum_status enqueue(struct piece_run *run, unsigned pieces_on_gpu, gpus
         .first_bad = staging->first_bad,
         .any_bad = staging->any_bad,
     };
-    run->direct = choose_direct(run, pieces_on_gpu, &arrays.out);
-    if (!run->direct)
+    bool direct = choose_direct(run, pieces_on_gpu, &arrays.out);
+    run->first_step = direct ? MARK_COPIED_IN : MARK_START;
+    run->last_step = direct ? MARK_COPIED_IN : MARK_SUMMED;
+    if (!direct)
         arrays.out = (struct array){slot->out, arrays.out.type, IN_GPU_MEMORY};
     CUDA_TRY(record_mark(run, MARK_START));
-    if (!run->direct && copy_in(run, err))
+    if (!direct && copy_in(run, err))
         return GPUSUM_DEVICE;
     CUDA_TRY(record_mark(run, MARK_COPIED_IN));
     CUDA_TRY(cuda_sum_launch(&run->task->spec, &arrays, run->gpu->block_size, slot->stream));
     CUDA_TRY(record_mark(run, MARK_SUMMED));
-    if (!run->direct && copy_out(run, err))
+    return direct ? GPUSUM_OK : copy_out(run, err);
+}
+
+static gpusum_status enqueue_copy(struct piece_run *run, gpusum_error *err)
+{
+    const struct task *task = run->task;
+    cudaStream_t stream = run->slot->stream;
+    bool inward = task->out.memory == IN_GPU_MEMORY;
+    run->first_step = run->last_step = inward ? MARK_START : MARK_SUMMED;
+    CUDA_TRY(record_mark(run, MARK_START));
+    if (inward)
+        CUDA_TRY(copy_pinned(piece_start(run->piece, &task->out), pinned_operand(run, 0),
+                             run->bytes, cudaMemcpyHostToDevice, stream));
+    CUDA_TRY(record_mark(run, MARK_COPIED_IN));
+    CUDA_TRY(record_mark(run, MARK_SUMMED));
+    if (!inward)
+        CUDA_TRY(copy_pinned(pinned_out(run), piece_start(run->piece, task->operands), run->bytes,
+                             cudaMemcpyDeviceToHost, stream));
+    return GPUSUM_OK;
+}
+
+static gpusum_status enqueue(struct piece_run *run, unsigned pieces_on_gpu, gpusum_error *err)
+{
+    if (run->task->kind == TASK_COPY ? enqueue_copy(run, err)
+                                     : enqueue_sum(run, pieces_on_gpu, err))
         return GPUSUM_DEVICE;
     run->polled = !run->tracing && pieces_on_gpu <= SPIN_WITH_PIECES &&
-                  run->piece->count * sum_element_bytes(&run->task->spec) <= SPIN_UP_TO;
-    CUDA_TRY(run->polled ? cudaEventRecord(staging->polled, slot->stream)
+                  run->piece->count * task_element_bytes(run->task) <= SPIN_UP_TO;
+    CUDA_TRY(run->polled ? cudaEventRecord(run->staging->polled, run->slot->stream)
                          : record_mark(run, MARK_DONE));
     return GPUSUM_OK;
 }
@@ -257,7 +285,7 @@ static gpusum_status fetch_first_bad(const struct piece_run *run, uint64_t *inde
     CUDA_TRY(cudaMemsetAsync(staging->first_bad, 0xff, sizeof *staging->first_bad, stream));
     CUDA_TRY(record_mark(run, MARK_DONE));
     CUDA_TRY(cudaEventSynchronize(staging->marks[MARK_DONE]));
-    *index = *staging->fetched;
+    *index = run->piece->first + *staging->fetched;
     *staging->any_bad = 0;
     return GPUSUM_OK;
 }
@@ -291,10 +319,9 @@ static gpusum_status trace_stream(const struct piece_run *run, gpusum_error *err
     gpusum_status status = time_marks(run, times, err);
     pthread_mutex_unlock(&gpu->anchor.lock);
     struct track track = {gpu->setup.device->gpu, TRACK_STREAM, (unsigned)(run->slot - gpu->slots)};
-    for (int mark = 0; !status && mark < MARK_DONE; mark++)
-        if (!run->direct || mark == MARK_COPIED_IN)
-            timeline_span(gpu->setup.device->timeline, track, names[mark], times[mark],
-                          times[mark + 1]);
+    for (enum mark mark = run->first_step; !status && mark <= run->last_step; mark++)
+        timeline_span(gpu->setup.device->timeline, track, names[mark], times[mark],
+                      times[mark + 1]);
     return status;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "service/engine/cuda/requirements.h"
+#include "service/engine/store.h"
 
 /* In bytes of operands and result. Shorter copies leave the link idle between them. */
 #define LEAST_PIECE (3 * MIB)
@@ -165,4 +166,4 @@ static gpusum_status open_setup(struct device_setup **setup, const struct device
     return GPUSUM_OK;
 }
 
-const struct device_ops gpu_ops = {open_setup, close_setup, gpu_capacity, gpu_run};
+const struct device_ops gpu_ops = {open_setup, close_setup, gpu_capacity, gpu_run, gpu_store_open};

@@ -68,9 +68,12 @@ static void reply(struct request *request, const struct reply *reply)
     const char *body = reply->body;
     size_t size = reply->size;
     if (body != self->result) {
-        /* Text goes over the tables, since a GPU that has failed may still use the frames. */
-        size = MIN(size, sizeof *memory->tables);
-        body = memcpy(&memory->tables[self->index], body, size);
+        /* Text goes over the tables, since a GPU that has failed may still use the frames. Only an
+         * info can be too long for that, and it has no frames. */
+        bool fits = size <= sizeof *memory->tables;
+        size = MIN(size, CHANNEL_ROOM);
+        body = memcpy(fits ? (char *)&memory->tables[self->index] : memory->frames[self->index],
+                      body, size);
     }
     mailbox->body_offset = size ? (uint32_t)(body - (char *)memory) : 0;
     mailbox->body_size = (uint32_t)size;

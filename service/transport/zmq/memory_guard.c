@@ -39,9 +39,10 @@ static size_t measure(const struct memory_guard *guard)
     return bytes;
 }
 
-static size_t staging_bytes(const struct stats *stats)
+/* What has limits of its own: the staging buffers, and totals. */
+static size_t bytes_apart(const struct stats *stats)
 {
-    size_t bytes = 0;
+    size_t bytes = stats->totals.host_bytes;
     for (unsigned i = 0; i < stats->engine.device_count; i++)
         bytes += stats->engine.devices[i].pinned;
     return bytes;
@@ -49,7 +50,7 @@ static size_t staging_bytes(const struct stats *stats)
 
 static size_t ceiling(const struct memory_guard *guard)
 {
-    size_t bytes = guard->base_ceiling + staging_bytes(guard->stats);
+    size_t bytes = guard->base_ceiling + bytes_apart(guard->stats);
     guard->stats->resident_memory.limit = bytes;
     return bytes;
 }
@@ -63,9 +64,10 @@ gpusum_status memory_guard_open(struct memory_guard *guard, struct stats *stats,
     };
     if (guard->statm < 0)
         return FAIL(err, GPUSUM_SYSTEM, "cannot open /proc/self/statm: %m");
-    guard->at_start = measure(guard);
-    guard->base_ceiling = guard->at_start - MIN(guard->at_start, staging_bytes(stats)) +
-                          2 * stats->memory.limit + memory_budget().slack + SANITIZER_ROOM;
+    size_t resident = measure(guard);
+    guard->at_start = resident - MIN(resident, bytes_apart(stats));
+    guard->base_ceiling =
+        guard->at_start + 2 * stats->memory.limit + memory_budget().slack + SANITIZER_ROOM;
     ceiling(guard);
     return GPUSUM_OK;
 }
@@ -88,7 +90,8 @@ bool memory_guard_tick(struct memory_guard *guard, struct connections *connectio
     guard->over = measure(guard) > ceiling(guard) && over_after_trimming(guard);
     if (guard->over) {
         const struct stats *stats = guard->stats;
-        size_t used = stats->resident_memory.used, known = guard->at_start + stats->memory.used;
+        size_t used = stats->resident_memory.used;
+        size_t known = guard->at_start + bytes_apart(stats) + stats->memory.used;
         struct shortage shortage = {used - stats->resident_memory.limit, used - MIN(used, known),
                                     client_allowance};
         shedding_tick(&guard->shedding, connections, shortage, elapsed);

@@ -8,8 +8,7 @@
 struct memory_guard {
     int statm;
     struct stats *stats;
-    size_t base_ceiling; /* the ceiling, but for the staging buffers, which a reload changes */
-    size_t at_start;
+    size_t base_ceiling, at_start; /* without the staging buffers and totals, which change */
     bool over;
     struct shedding shedding;
     nanos quiet_for;

@@ -201,9 +201,12 @@ static const struct request_ops ops = {
 static size_t cost_of(const struct wire_request *wire, size_t operand_frames)
 {
     const struct sum_spec *spec = &wire->spec;
+    if (!wire->data)
+        return wire->total ? wire_overhead(1) : 0;
     size_t size = type_size(spec->type), out_size = type_size(spec->out_type);
     struct wire_place out = wire_place(wire, spec->operands);
-    bool has_room = wire_token_set(&out.token) || (operand_frames && size == out_size);
+    bool has_room = !wire_has_result(wire->operation) || wire_token_set(&out.token) ||
+                    (operand_frames && size == out_size);
     return wire_overhead(spec->operands) +
            wire->count * (operand_frames * size + (has_room ? 0 : out_size));
 }
@@ -253,8 +256,8 @@ void requests_take(struct requests *requests, struct message *message, nanos now
         free(self);
         return;
     }
-    self->request = (struct request){&ops, sender->client,
-                                     .cost = has_arrays ? cost_of(&wire, operand_frames) : 0};
+    self->request =
+        (struct request){&ops, sender->client, .cost = status ? 0 : cost_of(&wire, operand_frames)};
     self->requests = requests;
     self->sender = sender;
     self->fd = sender->fd;

@@ -102,7 +102,7 @@ static gpusum_status write_arrays(struct shm_connection *self, unsigned index,
     const struct sum_spec *spec = &request->spec;
     struct channel_tables *tables = &self->memory->tables[index];
     struct framing framing = chunk_framing(chunk);
-    if (framing.operands < spec->operands || !framing.result) {
+    if (framing.operands < spec->operands || framing.result < wire_has_result(request->operation)) {
         request->places = tables->places;
         if (write_places(self->connection.route, chunk, tables->places, deadline, err))
             return err->status;
@@ -113,7 +113,8 @@ static gpusum_status write_arrays(struct shm_connection *self, unsigned index,
     char *frame = self->memory->frames[index];
     for (unsigned i = 0; i < spec->operands; i++) {
         if (!chunk_block(chunk, i)) {
-            chunk_gather(chunk, i, frame, false);
+            if (chunk_gather(chunk, i, frame, false, err))
+                return err->status;
             frame += channel_stride(chunk->count * type_size(spec->type));
         }
     }
@@ -128,7 +129,7 @@ static gpusum_status send_request(struct connection *connection, const struct wi
     while (self->sent[index].awaited) /* one is free, by `most_chunks` */
         index++;
     struct wire_request header = *request;
-    if (request->spec.operands && write_arrays(self, index, chunk, &header, deadline, err))
+    if (chunk && write_arrays(self, index, chunk, &header, deadline, err))
         return err->status;
     struct mailbox *mailbox = &self->memory->mailboxes[index];
     wire_encode_request(mailbox->header, &header);

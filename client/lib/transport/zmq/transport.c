@@ -18,8 +18,8 @@
  * So only a run of those, before any worker has answered, is blamed on the key. */
 enum { CUT_HANDSHAKES_TO_BLAME_KEY = 4 };
 
-/* Room for both operands of a pack. Fresh ones would be faulted in page by page, which costs more
- * than filling them, so they are kept. */
+/* Room for the operands of a scattered chunk. Fresh ones would be faulted in page by page, which
+ * costs more than filling them, so they are kept. */
 struct pack_buffer {
     struct link link;
     char bytes[];
@@ -71,7 +71,8 @@ static struct pack_buffer *take_buffer(struct zmq_connection *self)
 {
     struct pack_buffer *buffer;
     if (list_empty(&self->spare_buffers)) {
-        buffer = malloc(sizeof *buffer + 2 * self->connection.route->settings->chunk_size);
+        buffer = malloc(sizeof *buffer +
+                        2 * MAX(self->connection.route->settings->chunk_size, CUT_STEP));
     } else {
         buffer = CONTAINER_OF(self->spare_buffers.prev, struct pack_buffer, link);
         list_remove(&buffer->link);
@@ -93,8 +94,6 @@ static void send_operand(void *socket, struct chunk *chunk, unsigned index, bool
     size_t bytes = chunk->count * type_size(chunk->jobs[0]->spec.type);
     struct pack_buffer *buffer = chunk->buffer;
     char *data = buffer ? buffer->bytes + index * bytes : chunk_start(chunk, index);
-    if (buffer)
-        chunk_gather(chunk, index, data, true);
     zmq_msg_t frame;
     if (bytes >= LEND_FROM && zmq_msg_init_data(&frame, data, bytes, give_back, chunk) == 0) {
         chunk->lent++;
@@ -102,6 +101,28 @@ static void send_operand(void *socket, struct chunk *chunk, unsigned index, bool
     } else {
         zmqx_send_copy(socket, data, bytes, more);
     }
+}
+
+static void spare_buffer(struct zmq_connection *self, struct pack_buffer *buffer)
+{
+    list_remove(&buffer->link);
+    list_append(&self->spare_buffers, &buffer->link);
+}
+
+static gpusum_status gather(struct zmq_connection *self, struct chunk *chunk, gpusum_error *err)
+{
+    const struct sum_spec *spec = &chunk->jobs[0]->spec;
+    struct pack_buffer *buffer = chunk->buffer = take_buffer(self);
+    if (!buffer)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    for (unsigned i = 0; i < spec->operands; i++) {
+        if (chunk_gather(chunk, i, buffer->bytes + i * chunk->count * type_size(spec->type), true,
+                         err)) {
+            spare_buffer(self, buffer);
+            return err->status;
+        }
+    }
+    return GPUSUM_OK;
 }
 
 static gpusum_status send_request(struct connection *connection, const struct wire_request *request,
@@ -112,15 +133,15 @@ static gpusum_status send_request(struct connection *connection, const struct wi
     void *socket = self->dealer.socket;
     const struct sum_spec *spec = &request->spec;
     if (chunk)
-        chunk->buffer = chunk_is_pack(chunk) ? take_buffer(self) : NULL;
-    if (chunk && chunk_is_pack(chunk) && !chunk->buffer)
-        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+        chunk->buffer = NULL;
+    if (chunk && chunk_is_scattered(chunk) && gather(self, chunk, err))
+        return err->status;
     unsigned char header[WIRE_REQUEST_SIZE];
     wire_encode_request(header, request);
-    zmqx_send_copy(socket, header, sizeof header, spec->operands > 0);
     struct wire_frame table = wire_table_of(request);
+    zmqx_send_copy(socket, header, sizeof header, table.size || spec->operands);
     if (table.size)
-        zmqx_send_copy(socket, table.data, table.size, true);
+        zmqx_send_copy(socket, table.data, table.size, spec->operands > 0);
     for (unsigned i = 0; chunk && i < spec->operands; i++)
         send_operand(socket, chunk, i, i + 1 < spec->operands);
     return GPUSUM_OK;
@@ -131,11 +152,8 @@ static bool release(struct connection *connection, struct chunk *chunk)
 {
     for (int tries = 0; chunk->lent && tries < 1000; tries++)
         usleep(100);
-    struct pack_buffer *buffer = chunk->buffer;
-    if (buffer && !chunk->lent) {
-        list_remove(&buffer->link);
-        list_append(&self_of(connection)->spare_buffers, &buffer->link);
-    }
+    if (chunk->buffer && !chunk->lent)
+        spare_buffer(self_of(connection), chunk->buffer);
     return !chunk->lent;
 }
 

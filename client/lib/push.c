@@ -1,0 +1,213 @@
+#include "client/lib/push.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/error.h"
+#include "protocol/channel.h"
+
+/* The most bytes in a single request. One on a socket is lost whole with its connection. */
+#define WHOLE_ON_SOCKET (256 * KIB)
+#define WHOLE_IN_BLOCK (64 * MIB)
+
+/* A worker that lets go of a push this often will never take it. */
+enum { MOST_STARTS = 16 };
+
+static gpusum_status check_request(const gpusum_push *request, struct wire_total *table,
+                                   gpusum_error *err)
+{
+    if (request->reserved[0] || request->reserved[1])
+        return FAIL(err, GPUSUM_INVALID, "the reserved fields are not zero");
+    if (!request->tensors)
+        return FAIL(err, GPUSUM_INVALID, "the tensors are NULL");
+    table->weight = request->weight ? *request->weight : 1;
+    if (!isfinite(table->weight))
+        return FAIL(err, GPUSUM_INVALID, "the weight is not a finite number");
+    return request->who ? wire_set_name(table->who, request->who, "a contributor", err) : GPUSUM_OK;
+}
+
+static gpusum_status take_data(struct push *push, const gpusum_push *request, struct blocks *blocks,
+                               gpusum_error *err)
+{
+    const struct layout *layout = &push->layout;
+    char *start = request->tensors[layout->order[layout_place_of(layout, 0)]].data;
+    bool end_to_end = true;
+    for (size_t i = 0; i < layout->count; i++) {
+        gpusum_tensor *tensor = &layout->tensors[i];
+        tensor->data = request->tensors[i].data;
+        if (tensor->bytes && !tensor->data)
+            return FAIL(err, GPUSUM_INVALID, "the data of tensor %zu is NULL", i);
+        end_to_end &=
+            !tensor->bytes || (uintptr_t)tensor->data == (uintptr_t)start + tensor->offset;
+    }
+    if (!end_to_end || !layout->bytes)
+        return GPUSUM_OK;
+    /* Tensors that are neighbours by chance may be in several blocks, and are then copied. */
+    if (blocks->any && blocks_use(blocks, start, layout->bytes, &push->data.block, err))
+        return layout->count > 1 ? error_clear(err) : GPUSUM_INVALID;
+    push->data.data = start;
+    return GPUSUM_OK;
+}
+
+static void begin(struct job *job)
+{
+    const struct layout *layout = &job_push(job)->layout;
+    job_set_step(job, WIRE_BEGIN, &(struct job_array){.data = layout->encoded}, GPUSUM_U8,
+                 layout->encoded_size);
+}
+
+static void send_whole(struct job *job)
+{
+    const struct push *push = job_push(job);
+    const gpusum_tensor *array = push->layout.tensors;
+    job_set_step(job, WIRE_PUSH, &push->data, array->type, layout_scalars(array));
+}
+
+static void choose_first_step(struct job *job, bool batched)
+{
+    struct push *push = job_push(job);
+    const gpusum_tensor *array = push->layout.tensors;
+    size_t most = batched ? CHANNEL_ROOM : WHOLE_ON_SOCKET;
+    if (!push->data.data || array->name || array->form || array->rank > WIRE_PUSH_RANK ||
+        push->layout.metadata ||
+        array->bytes > (block_is_shared(push->data.block) ? WHOLE_IN_BLOCK : most)) {
+        begin(job);
+        return;
+    }
+    push->request.table.rank = array->rank;
+    memcpy(push->request.table.shape, array->shape, array->rank * sizeof *array->shape);
+    send_whole(job);
+}
+
+gpusum_status push_new(struct job **made, const struct push_target *target,
+                       const gpusum_push *request, bool batched, gpusum_error *err)
+{
+    void *room;
+    struct job *job = job_new_blank(sizeof(struct push), &room);
+    if (!job)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    struct push *push = room;
+    *push = (struct push){{target->table, .is_push = true},
+                          target->senders,
+                          .read = request->read,
+                          .context = request->context};
+    job->total = &push->request;
+    job->tag = request->tag;
+    if (check_request(request, &push->request.table, err) ||
+        layout_make(&push->layout, request->tensors, request->tensor_count, request->metadata,
+                    err) ||
+        layout_check_size(push->layout.encoded_size, err) ||
+        (!push->read && take_data(push, request, target->blocks, err))) {
+        job_free(job);
+        return err->status;
+    }
+    choose_first_step(job, batched);
+    *made = job;
+    return GPUSUM_OK;
+}
+
+gpusum_status push_prepare(const struct job *job, size_t framed, bool shares_memory,
+                           gpusum_error *err)
+{
+    struct push *push = job_push(job);
+    if (job->operation == WIRE_PUSH && framed > (shares_memory ? CHANNEL_ROOM : WHOLE_ON_SOCKET))
+        return FAIL(err, GPUSUM_EXPIRED, "the array is too large for one request");
+    if (push->sender)
+        return GPUSUM_OK;
+    if (senders_take(push->senders, &push->sender, err))
+        return GPUSUM_SYSTEM;
+    push->request.table.sender = push->sender->id;
+    push->request.table.sequence = push->sender->sequence;
+    return GPUSUM_OK;
+}
+
+/* Any status but these would tell the lanes to do something else than fail the push. */
+static gpusum_status read_part(const struct push *push, size_t tensor, uint64_t offset, char *to,
+                               size_t bytes, gpusum_error *err)
+{
+    error_set(err, GPUSUM_SYSTEM, "the reader failed");
+    gpusum_status status = push->read(push->context, tensor, offset, to, bytes, err);
+    if (!status)
+        return GPUSUM_OK;
+    return FAIL(err, status == GPUSUM_INVALID ? status : GPUSUM_SYSTEM, "%.*s",
+                (int)sizeof err->message, err->message);
+}
+
+gpusum_status push_gather(const struct push *push, uint64_t offset, char *to, size_t bytes,
+                          gpusum_error *err)
+{
+    const struct layout *layout = &push->layout;
+    for (size_t place = layout_place_of(layout, offset); bytes; place++) {
+        const gpusum_tensor *tensor = &layout->tensors[layout->order[place]];
+        uint64_t at = offset - tensor->offset;
+        size_t some = MIN(bytes, tensor->bytes - at);
+        if (some && !push->read)
+            memcpy(to, (const char *)tensor->data + at, some);
+        else if (some && read_part(push, layout->order[place], at, to, some, err))
+            return err->status;
+        to += some;
+        offset += some;
+        bytes -= some;
+    }
+    return GPUSUM_OK;
+}
+
+static bool take_next_step(struct job *job, enum wire_operation operation)
+{
+    const struct push *push = job_push(job);
+    if (operation == WIRE_PUSH)
+        send_whole(job);
+    else if (operation == WIRE_BEGIN)
+        begin(job);
+    else if (operation == WIRE_WRITE && push->layout.bytes)
+        job_set_step(job, WIRE_WRITE, &push->data, GPUSUM_U8, push->layout.bytes);
+    else
+        job_set_step(job, WIRE_COMMIT, NULL, 0, 1);
+    return true;
+}
+
+/* Any other failure is the worker's own word that the push has not counted. */
+static void say_if_in_doubt(struct job *job)
+{
+    bool unanswered = job->status == GPUSUM_TIMEOUT || job->status == GPUSUM_PROTOCOL ||
+                      job->status == GPUSUM_DENIED;
+    char *text;
+    if (job->text && (unanswered || job->operation == WIRE_WRITE) && job->total->may_be_done &&
+        asprintf(&text, "the push may or may not have counted: %s", job->text) >= 0) {
+        free(job->text);
+        job->text = text;
+    }
+}
+
+bool push_advance(struct job *job)
+{
+    struct push *push = job_push(job);
+    enum wire_operation step = job->operation;
+    if (job->status == GPUSUM_WAITING)
+        return take_next_step(job, step);
+    if (!job->status && step == WIRE_BEGIN && !push->request.facts.counted)
+        return take_next_step(job, WIRE_WRITE);
+    if (!job->status && step == WIRE_WRITE)
+        return take_next_step(job, WIRE_COMMIT);
+    /* A request that is too large for limits.memory can still come in parts. */
+    bool starts_over =
+        job->status == GPUSUM_EXPIRED || (job->status == GPUSUM_LIMIT && step == WIRE_PUSH);
+    if (starts_over && ++push->starts < MOST_STARTS)
+        return take_next_step(job, WIRE_BEGIN);
+    if (starts_over)
+        job->status = GPUSUM_TIMEOUT;
+    say_if_in_doubt(job);
+    return false;
+}
+
+void push_release(struct push *push)
+{
+    if (push->data.block)
+        push->data.block->uses--;
+    senders_give_back(push->senders, push->sender);
+    layout_free(&push->layout);
+    push->data.block = NULL;
+    push->sender = NULL;
+}
