@@ -2,18 +2,35 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "protocol/names.h"
 
 enum { OPTION_ENDPOINT = 'e', OPTION_TIMEOUT = 0x1000, OPTION_KEY, OPTION_WORKER_KEY };
 
-static double parse_timeout(const struct argp_state *state, const char *text)
+double cli_parse_seconds(const struct argp_state *state, const char *option, const char *text)
 {
     char *end;
-    double timeout = strtod(text, &end);
-    if (*end || !isfinite(timeout) || timeout <= 0)
-        argp_error(state, "--timeout takes a number of seconds above 0, not '%s'", text);
-    return timeout;
+    double time = strtod(text, &end);
+    if (*end || !isfinite(time) || time <= 0)
+        argp_error(state, "%s takes a number of seconds above 0, not '%s'", option, text);
+    return time;
+}
+
+bool cli_parse_weight(const char *text, double *weight)
+{
+    char *end;
+    *weight = strtod(text, &end);
+    if (end != text && *end == '/')
+        *weight /= strtod(end + 1, &end);
+    return end != text && end[strspn(end, CLI_BLANKS)] == '\0' && isfinite(*weight);
+}
+
+const char *cli_parse_output(const struct argp_state *state, const char *text)
+{
+    if (text[0] == '=' || (text[0] == '-' && text[1]))
+        argp_error(state, "-o takes a file's name; if that really is '%s', write ./%s", text, text);
+    return text;
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): argp sets the signature. */
@@ -26,7 +43,7 @@ static error_t parse_worker_option(int key, char *arg, struct argp_state *state)
         worker->list = arg;
         return 0;
     case OPTION_TIMEOUT:
-        worker->options.timeout = parse_timeout(state, arg);
+        worker->options.timeout = cli_parse_seconds(state, "--timeout", arg);
         return 0;
     case OPTION_KEY:
         worker->options.key_file = arg;

@@ -15,6 +15,7 @@ enum { EXIT_USAGE = 2 };
 /* A subcommand gets the arguments after its name, with "gpu-sum NAME" as argv[0], and returns the
  * exit code. main() fails the command if stdout could not be written. */
 int command_add(int argc, char **argv);
+int command_total(int argc, char **argv);
 int command_info(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_keygen(int argc, char **argv);
@@ -38,6 +39,15 @@ gpusum_status cli_connect(gpusum_client **client, const struct cli_worker *worke
 
 /* The type called `name`, as given to `option`. Any other name is wrong usage, and exits. */
 gpusum_type cli_parse_type(const struct argp_state *state, const char *option, const char *name);
+
+/* The same for a number of seconds above 0, and for the argument of -o. */
+double cli_parse_seconds(const struct argp_state *state, const char *option, const char *text);
+const char *cli_parse_output(const struct argp_state *state, const char *text);
+
+#define CLI_BLANKS " \t\r\n"
+
+/* A finite number or fraction, with only blanks round it. */
+bool cli_parse_weight(const char *text, double *weight);
 
 /* The exit code for `status`. Prints the message of a failure. */
 int cli_finish(gpusum_status status, const gpusum_error *err);

@@ -112,14 +112,29 @@ static void print_device(const json_t *device)
     print_mebibytes(json_object_get(device, "bytes"));
 }
 
-static void print_use(const json_t *info, const char *key)
+static void print_gauge(const json_t *owner, const char *key)
 {
-    const json_t *use = json_object_get(info, key);
+    const json_t *use = json_object_get(owner, key);
     void (*print)(const json_t *) = strstr(key, "memory") ? print_mebibytes : print_value;
-    print_heading(key);
     print(json_object_get(use, "used"));
     fputs(" of ", stdout);
     print(json_object_get(use, "limit"));
+}
+
+static void print_totals(const json_t *totals)
+{
+    static const char *const gauges[] = {"memory", "contributors"};
+    static const char *const counts[] = {"pushes", "pulls", "transfers", "waiting", "stalled"};
+    print_heading("totals");
+    print_gauge(totals, "count");
+    for (size_t i = 0; i < COUNT_OF(gauges); i++) {
+        printf(", %s ", gauges[i]);
+        print_gauge(totals, gauges[i]);
+    }
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        printf(", %s ", counts[i]);
+        print_value(json_object_get(totals, counts[i]));
+    }
 }
 
 static void print_info(const json_t *info)
@@ -135,8 +150,11 @@ static void print_info(const json_t *info)
     const json_t *devices = json_object_get(info, "devices");
     for (size_t i = 0; i < json_array_size(devices); i++)
         print_device(json_array_get(devices, i));
-    for (size_t i = 0; i < COUNT_OF(uses); i++)
-        print_use(info, uses[i]);
+    for (size_t i = 0; i < COUNT_OF(uses); i++) {
+        print_heading(uses[i]);
+        print_gauge(info, uses[i]);
+    }
+    print_totals(json_object_get(info, "totals"));
     print_group("groups", json_object_get(info, "groups"));
     print_group("requests", json_object_get(info, "requests"));
     print_group("drops", json_object_get(info, "drops"));

@@ -13,6 +13,7 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"add", command_add, "Sum .npy, .safetensors or raw files"},
+    {"total", command_total, "Push files to a running total, and pull it"},
     {"info", command_info, "Show the devices, limits and settings of workers"},
     {"bench", command_bench, "Time sums, and check their results"},
     {"keygen", command_keygen, "Make a key pair for CURVE"},

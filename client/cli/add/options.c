@@ -1,12 +1,9 @@
 #include "client/cli/add/options.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "client/cli/add/pattern.h"
 #include "protocol/sum.h"
-
-#define BLANKS " \t\r\n"
 
 enum {
     OPTION_OUTPUT = 'o',
@@ -20,22 +17,12 @@ enum {
     OPTION_VERIFY,
 };
 
-/* A number or a fraction, with only blanks round it. */
-static bool parse_weight(const char *text, double *weight)
-{
-    char *end;
-    *weight = strtod(text, &end);
-    if (end != text && *end == '/')
-        *weight /= strtod(end + 1, &end);
-    return end != text && end[strspn(end, BLANKS)] == '\0' && isfinite(*weight);
-}
-
 /* Cuts blanks, the brackets of a pasted list and a last comma from the ends of `text`. */
 static char *trim_list(char *text)
 {
-    text += strspn(text, BLANKS "[(");
+    text += strspn(text, CLI_BLANKS "[(");
     size_t length = strlen(text);
-    while (length > 0 && strchr(BLANKS "])", text[length - 1]))
+    while (length > 0 && strchr(CLI_BLANKS "])", text[length - 1]))
         length--;
     text[length - (length > 0 && text[length - 1] == ',')] = '\0';
     return text;
@@ -50,11 +37,11 @@ static void parse_weights(const struct argp_state *state, struct add_options *op
     text = trim_list(text);
     bool commas = strchr(text, ',') != NULL;
     while (text) {
-        text += strspn(text, BLANKS);
-        const char *item = strsep(&text, commas ? "," : BLANKS);
+        text += strspn(text, CLI_BLANKS);
+        const char *item = strsep(&text, commas ? "," : CLI_BLANKS);
         if (options->weight_count == GPUSUM_MAX_OPERANDS)
             argp_error(state, "--weights takes at most %d numbers", GPUSUM_MAX_OPERANDS);
-        else if (!parse_weight(item, &options->weights[options->weight_count++]))
+        else if (!cli_parse_weight(item, &options->weights[options->weight_count++]))
             argp_error(state, "--weights takes finite numbers, as in 1,-0.5,1/3, not '%s'", item);
     }
 }
@@ -146,10 +133,7 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         state->child_inputs[0] = &options->worker;
         return 0;
     case OPTION_OUTPUT:
-        if (arg[0] == '=' || (arg[0] == '-' && arg[1]))
-            argp_error(state, "-o takes a file's name; if that really is '%s', write ./%s", arg,
-                       arg);
-        request->out_path = arg;
+        request->out_path = cli_parse_output(state, arg);
         note_followers(state, options);
         return 0;
     case OPTION_WEIGHTS:

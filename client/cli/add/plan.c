@@ -228,15 +228,6 @@ static void lay_out(struct plan *plan)
     plan->result.big_endian = false;
 }
 
-static gpusum_status print_header(struct plan *plan, gpusum_error *err)
-{
-    FILE *stream = open_memstream(&plan->header, &plan->header_size);
-    bool printed = stream && plan->format->print(&plan->result, stream);
-    if ((stream && fclose(stream) != 0) || !printed)
-        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    return GPUSUM_OK;
-}
-
 static gpusum_status choose_rules(struct plan *plan, gpusum_error *err)
 {
     plan->states = calloc(plan->result.count + 1, sizeof *plan->states);
@@ -261,7 +252,7 @@ gpusum_status plan_make(struct plan *plan, const struct add_request *request, gp
     if (status)
         return status;
     lay_out(plan);
-    status = print_header(plan, err);
+    status = format_header(plan->format, &plan->result, &plan->header, &plan->header_size, err);
     malloc_trim(0); /* or the largest header's JSON would stay resident beside the arrays */
     return status ? status : choose_rules(plan, err);
 }

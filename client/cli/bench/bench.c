@@ -8,8 +8,8 @@
 struct bench {
     struct bench_options options;
     struct bench_client *clients;
-    unsigned count;             /* of those. For an all-reduce, one has the arrays of all ranks */
-    const char *rank_transport; /* for an all-reduce */
+    unsigned count;             /* of those. With processes, one has the arrays of them all */
+    const char *rank_transport; /* of the processes */
 
     /* The current run. */
     struct bench_work work;
@@ -73,9 +73,10 @@ static gpusum_status open_clients(struct bench *bench, gpusum_error *err)
 static gpusum_status each_arrays(const struct bench *bench, bench_pass *pass, size_t size,
                                  gpusum_error *err)
 {
+    size_t depth = bench->options.push ? 1 : bench->work.depth; /* a batch pushes one array */
     gpusum_status status = GPUSUM_OK;
     for (unsigned i = 0; !status && i < bench->count; i++)
-        status = pass(&bench->clients[i].arrays, &bench->work.spec, bench->work.depth * size, err);
+        status = pass(&bench->clients[i].arrays, &bench->work.spec, depth * size, err);
     return status;
 }
 
@@ -154,10 +155,10 @@ static gpusum_status run_sums(struct bench *bench, struct bench_observed *observ
 static gpusum_status run_row(struct bench *bench, gpusum_error *err)
 {
     const struct bench_options *options = &bench->options;
-    struct bench_observed observed = {.transport =
-                                          options->all_reduce ? bench->rank_transport : "none"};
+    struct bench_observed observed = {
+        .transport = bench_has_processes(options) ? bench->rank_transport : "none"};
     gpusum_status status =
-        options->all_reduce
+        bench_has_processes(options)
             ? bench_ranks(options, &bench->work, &bench->clients->arrays, &observed, err)
             : run_sums(bench, &observed, err);
     json_decref(observed.before);
@@ -190,13 +191,13 @@ int command_bench(int argc, char **argv)
     struct bench bench = {0};
     bench_parse_options(argc, argv, &bench.options);
     gpusum_error err;
-    bench.count = bench.options.all_reduce ? 1 : bench.options.clients;
+    bench.count = bench_has_processes(&bench.options) ? 1 : bench.options.clients;
     bench.clients = calloc(bench.count, sizeof *bench.clients);
     if (!bench.clients)
         return cli_finish(FAIL(&err, GPUSUM_SYSTEM, "out of memory"), &err);
 
-    gpusum_status status =
-        bench.options.all_reduce ? prepare_ranks(&bench, &err) : open_clients(&bench, &err);
+    gpusum_status status = bench_has_processes(&bench.options) ? prepare_ranks(&bench, &err)
+                                                               : open_clients(&bench, &err);
     if (!status)
         bench_report_heading(&bench.options);
     for (size_t i = 0; !status && i < bench.options.type_count; i++)

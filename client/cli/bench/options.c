@@ -19,6 +19,7 @@ enum {
     OPTION_BATCH,
     OPTION_CLIENTS,
     OPTION_ALL_REDUCE,
+    OPTION_PUSH,
     OPTION_SHARED,
     OPTION_OFFSET,
     OPTION_LANES,
@@ -38,10 +39,11 @@ static const struct argp_option rows[] = {
     {"offset", OPTION_OFFSET, "BYTES", 0, "Start each array this far from an aligned address", 0},
     {.doc = "How to send it:"},
     {"in-flight", OPTION_IN_FLIGHT, "N", 0, "Sums that a client keeps under way (default: 1)", 0},
-    {"batch", OPTION_BATCH, "N", 0, "Submit N sums at once, and time them as one", 0},
+    {"batch", OPTION_BATCH, "N", 0, "Submit N sums or pushes at once, and time them as one", 0},
     {"clients", OPTION_CLIENTS, "N", 0, "Clients, each on its own thread (default: 1)", 0},
     {"all-reduce", OPTION_ALL_REDUCE, "N", 0, "N processes each bring an operand and get the sum",
      0},
+    {"push", OPTION_PUSH, "N", 0, "N processes each push to one total, all at once", 0},
     {"lanes", OPTION_LANES, "N", 0, "Most connections of a client to each endpoint", 0},
     {"chunk-size", OPTION_CHUNK_SIZE, "BYTES", 0, "Most bytes of each operand in a message", 0},
     {"local", OPTION_LOCAL, NULL, 0, "Send nothing: each client adds on its own thread", 0},
@@ -125,7 +127,7 @@ static void check_sizes(const struct argp_state *state, const struct bench_optio
                 argp_error(state, "--size %zu is not a whole number of %s elements",
                            options->sizes[s], type_name(options->types[t]));
     size_t arrays = options->clients * bench_depth(options) * (options->operands + 1);
-    if (options->all_reduce)
+    if (bench_has_processes(options))
         arrays = 3 * options->operands + 1;
     if (options->largest_size > MAX_BYTES / arrays)
         argp_error(state, "%zu arrays of %s are more than the limit of %s", arrays,
@@ -137,7 +139,14 @@ static void finish(const struct argp_state *state, struct bench_options *options
     if (options->all_reduce &&
         (options->clients > 1 || options->batch || options->in_flight > 1 || options->local))
         argp_error(state, "--all-reduce takes none of --clients, --batch, --in-flight and --local");
-    if (options->all_reduce)
+    if (options->push && (options->all_reduce || options->clients > 1 || options->in_flight > 1 ||
+                          options->local || options->mean))
+        argp_error(state,
+                   "--push takes none of --all-reduce, --clients, --in-flight, --local and --mean");
+    for (size_t i = 0; options->push && i < options->type_count; i++)
+        if (options->types[i] == GPUSUM_I64 || options->types[i] == GPUSUM_U64)
+            argp_error(state, "--push takes no 64-bit integers, as their total would overflow");
+    if (bench_has_processes(options))
         options->clients = options->operands;
     if (!options->size_count)
         add_sizes(state, (char[]){"4KiB,1MiB,64MiB"});
@@ -184,6 +193,10 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
     case OPTION_ALL_REDUCE:
         options->all_reduce = true;
         options->operands = parse_count(state, "--all-reduce", arg, 2, GPUSUM_MAX_OPERANDS);
+        break;
+    case OPTION_PUSH:
+        options->push = true;
+        options->operands = parse_count(state, "--push", arg, 1, GPUSUM_MAX_OPERANDS);
         break;
     case OPTION_SHARED:
         options->shared = true;

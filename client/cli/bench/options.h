@@ -17,12 +17,17 @@ struct bench_options {
     unsigned clients, operands;
     size_t offset;
     nanos duration;
-    bool all_reduce; /* each client is then a process that has one of the operands */
+    bool all_reduce, push; /* each client is then a process that has one of the operands */
     bool mean, shared, local, json;
 };
 
 /* Exits on wrong usage. The bytes of all the arrays together fit in a size_t. */
 void bench_parse_options(int argc, char **argv, struct bench_options *options);
+
+static inline bool bench_has_processes(const struct bench_options *options)
+{
+    return options->all_reduce || options->push;
+}
 
 /* The sums that each client has under way at once. */
 static inline size_t bench_depth(const struct bench_options *options)

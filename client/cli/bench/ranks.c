@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "client/cli/bench/pusher.h"
 #include "client/cli/info.h"
 #include "common/random.h"
 #include "common/util.h"
@@ -29,30 +30,51 @@ struct row {
     struct outcomes *outcomes;
 };
 
-static gpusum_status repeat(struct bench_client *self, gpusum_group *group, const gpusum_job *job,
-                            uint64_t times, gpusum_error *err)
+/* One process. Pushers are a group too, which keeps their rounds together. */
+struct rank {
+    const struct row *row;
+    struct bench_client *client;
+    gpusum_group *group;
+    gpusum_job job;
+    struct bench_pusher pusher;
+};
+
+static gpusum_status agree(const struct rank *rank, int64_t *mean, gpusum_error *err)
 {
+    const gpusum_job job = {.type = GPUSUM_I64, .count = 1, .a = mean, .out = mean, .mean = true};
+    return gpusum_all_reduce(rank->group, &job, err);
+}
+
+static gpusum_status run_round(struct rank *rank, gpusum_error *err)
+{
+    if (!rank->row->options->push)
+        return gpusum_all_reduce(rank->group, &rank->job, err);
+    return bench_push_round(&rank->pusher, err) ? err->status : agree(rank, &(int64_t){0}, err);
+}
+
+static gpusum_status repeat(struct rank *rank, uint64_t times, gpusum_error *err)
+{
+    struct bench_client *self = rank->client;
     gpusum_status status = GPUSUM_OK;
-    self->sums = self->times.seen = self->times.kept = 0;
-    for (self->start = self->end = clock_now(); !status && self->sums < times; self->sums++) {
+    self->times.seen = self->times.kept = 0;
+    self->sums = times * rank->row->work->depth;
+    for (self->start = self->end = clock_now(); !status && times--;) {
         nanos start = self->end;
-        status = gpusum_all_reduce(group, job, err);
+        status = run_round(rank, err);
         self->end = clock_now();
         bench_record(&self->times, self->end - start);
     }
     return status;
 }
 
-/* All ranks must stop together, so they agree on how many all-reduces will take `duration`. */
-static gpusum_status warm_up(struct bench_client *self, gpusum_group *group, const gpusum_job *job,
-                             nanos duration, uint64_t *times, gpusum_error *err)
+/* All ranks must stop together, so they agree on how many rounds will take `duration`. */
+static gpusum_status warm_up(struct rank *rank, nanos duration, uint64_t *times, gpusum_error *err)
 {
     for (uint64_t tried = 1;; tried *= 2) {
-        if (repeat(self, group, job, tried, err))
+        if (repeat(rank, tried, err))
             return err->status;
-        nanos took = self->end - self->start;
-        gpusum_job mean = {.type = GPUSUM_I64, .count = 1, .a = &took, .out = &took, .mean = true};
-        if (gpusum_all_reduce(group, &mean, err))
+        nanos took = rank->client->end - rank->client->start;
+        if (agree(rank, &took, err))
             return err->status;
         if (tried > 1 && took >= duration / WARM_UP_SHARE / 2) {
             *times =
@@ -62,35 +84,63 @@ static gpusum_status warm_up(struct bench_client *self, gpusum_group *group, con
     }
 }
 
-static gpusum_status run_rank(const struct row *row, unsigned rank, gpusum_error *err)
+static gpusum_status time_rounds(struct rank *rank, gpusum_error *err)
+{
+    const struct row *row = rank->row;
+    uint64_t times = 0;
+    if (warm_up(rank, row->options->duration, &times, err) ||
+        bench_arrays_poison(&rank->client->arrays, &(struct sum_spec){.operands = 1},
+                            row->work->size, err) ||
+        agree(rank, &(int64_t){0}, err))
+        return err->status;
+    row->outcomes->cpu_time -= bench_cpu_time();
+    gpusum_status status = repeat(rank, times, err);
+    row->outcomes->cpu_time += bench_cpu_time();
+    return status;
+}
+
+/* The first makes the total, checks it, and drops it. */
+static gpusum_status run_pusher(struct rank *rank, bool first, gpusum_error *err)
+{
+    const struct row *row = rank->row;
+    gpusum_client *library = rank->client->library;
+    struct bench_pusher *pusher = &rank->pusher;
+    *pusher = (struct bench_pusher){library, row->work, .data = (void *)rank->job.a};
+    if (first && gpusum_total_create(library, row->name, &pusher->total, err))
+        return err->status;
+    bool failed = agree(rank, &(int64_t){0}, err) ||
+                  (!first && gpusum_total_open(library, row->name, &pusher->total, err)) ||
+                  time_rounds(rank, err) || (first && bench_push_verify(pusher, row->arrays, err));
+    if (first)
+        gpusum_total_drop(library, row->name, NULL);
+    return failed ? err->status : GPUSUM_OK;
+}
+
+static gpusum_status run_rank(const struct row *row, unsigned number, gpusum_error *err)
 {
     const struct bench_options *options = row->options;
     const struct sum_spec *spec = &row->work->spec;
-    struct bench_client *self = &row->outcomes->ranks[rank];
+    struct bench_client *self = &row->outcomes->ranks[number];
+    struct rank rank = {row, .client = self};
     size_t size = row->work->size;
-    gpusum_group *group;
     if (cli_connect(&self->library, &options->worker, err) ||
         bench_arrays_create(&self->arrays, options->shared ? self->library : NULL, 1, size,
                             options->offset, err) ||
-        gpusum_group_join(self->library, row->name, rank, spec->operands, &group, err))
+        gpusum_group_join(self->library, row->name, number, spec->operands, &rank.group, err))
         return err->status;
-    const gpusum_job job = {
+    rank.job = (gpusum_job){
         .type = spec->type,
         .count = size / type_size(spec->type),
-        .a = memcpy(bench_array(&self->arrays, 0), bench_array(row->arrays, rank), size),
+        .a = memcpy(bench_array(&self->arrays, 0), bench_array(row->arrays, number), size),
         .out = bench_array(&self->arrays, 1),
         .mean = spec->mean,
         .overflow = spec->overflow,
     };
-    uint64_t times = 0;
-    if (warm_up(self, group, &job, options->duration, &times, err) ||
-        bench_arrays_poison(&self->arrays, &(struct sum_spec){.operands = 1}, size, err))
+    if (options->push)
+        return run_pusher(&rank, number == 0, err);
+    if (time_rounds(&rank, err))
         return err->status;
-    row->outcomes->cpu_time -= bench_cpu_time();
-    if (repeat(self, group, &job, times, err))
-        return err->status;
-    row->outcomes->cpu_time += bench_cpu_time();
-    if (memcmp(job.out, bench_array(row->arrays, spec->operands), size) != 0)
+    if (memcmp(rank.job.out, bench_array(row->arrays, spec->operands), size) != 0)
         return FAIL(err, GPUSUM_PROTOCOL, "wrong result: it differs from the local sum");
     return GPUSUM_OK;
 }
@@ -151,7 +201,8 @@ gpusum_status bench_ranks(const struct bench_options *options, const struct benc
     if (row.outcomes == MAP_FAILED)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     snprintf(row.name, sizeof row.name, "bench-%llx", number);
-    sum_locally(work, arrays);
+    if (options->all_reduce)
+        sum_locally(work, arrays);
 
     gpusum_status status = info_collect(&options->worker, &observed->before, err);
     if (!status)

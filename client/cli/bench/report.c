@@ -41,14 +41,15 @@ static gpusum_status find_percentiles(const struct bench_client *clients, unsign
 static void find_rates(const struct bench_options *options, const struct bench_work *work,
                        const struct bench_client *clients, struct figures *figures)
 {
-    unsigned results = options->all_reduce ? options->clients : 1; /* of each sum */
+    bool together = bench_has_processes(options); /* the clients share each sum */
+    unsigned results = options->all_reduce ? options->clients : !options->push;
     figures->start = NEVER;
     for (unsigned i = 0; i < options->clients; i++) {
         figures->start = MIN(figures->start, clients[i].start);
         figures->end = MAX(figures->end, clients[i].end);
-        figures->sums += options->all_reduce && i ? 0 : clients[i].sums; /* ranks share theirs */
+        figures->sums += together && i ? 0 : clients[i].sums;
     }
-    bool one_at_a_time = options->clients == results && work->depth == 1;
+    bool one_at_a_time = (together || options->clients == 1) && work->depth == 1;
     figures->sums_per_second = one_at_a_time
                                    ? 1 / seconds(MAX(figures->p50, 1))
                                    : (double)figures->sums / seconds(figures->end - figures->start);
@@ -95,7 +96,7 @@ static void print_json(const struct bench_options *options, const struct bench_w
 {
     /* clang-format off */
     json_t *row = json_pack(
-        "{ss sI si sb si si si sb sb sb ss sI sI sf sf sf sf sf sf sf sO}",
+        "{ss sI si sb si si si sb sb sb sb ss sI sI sf sf sf sf sf sf sf sO}",
         "dtype", type_name(work->spec.type),
         "size", (json_int_t)work->size,
         "operands", (int)options->operands,
@@ -104,6 +105,7 @@ static void print_json(const struct bench_options *options, const struct bench_w
         "batch", (int)options->batch,
         "clients", (int)options->clients,
         "all_reduce", options->all_reduce,
+        "push", options->push,
         "shared", options->shared,
         "local", options->local,
         "transport", observed->transport,

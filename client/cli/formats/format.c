@@ -77,3 +77,13 @@ gpusum_status format_measure(const struct format *format, const struct file_fact
     *size = wanted;
     return GPUSUM_OK;
 }
+
+gpusum_status format_header(const struct format *format, const struct contents *contents,
+                            char **header, size_t *size, gpusum_error *err)
+{
+    FILE *stream = open_memstream(header, size);
+    bool printed = stream && format->print(contents, stream);
+    if ((stream && fclose(stream) != 0) || !printed)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    return GPUSUM_OK;
+}

@@ -64,4 +64,8 @@ gpusum_status format_check_raw(const char *path, const struct file_facts *file, 
 gpusum_status format_measure(const struct format *format, const struct file_facts *file,
                              size_t *size, gpusum_error *err);
 
+/* The header for `contents`, which the caller frees, after a failure too. */
+gpusum_status format_header(const struct format *format, const struct contents *contents,
+                            char **header, size_t *size, gpusum_error *err);
+
 #endif

@@ -1,0 +1,70 @@
+#include "client/cli/bench/pusher.h"
+
+#include <stdlib.h>
+
+#include "common/error.h"
+#include "common/util.h"
+#include "kernels/rules.h"
+
+static gpusum_status run_batch(const struct bench_pusher *pusher, const gpusum_push *push,
+                               gpusum_error *err)
+{
+    size_t left = pusher->work->depth, count = 0;
+    gpusum_push *pushes = calloc(left, sizeof *pushes);
+    if (!pushes)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    for (size_t i = 0; i < left; i++)
+        pushes[i] = *push;
+    gpusum_status status = gpusum_total_submit(pusher->total, pushes, left, err);
+    free(pushes);
+    for (; !status && left; left -= count) {
+        gpusum_completion done[64];
+        status = gpusum_wait(pusher->library, done, COUNT_OF(done), &count, -1, err);
+        for (size_t i = 0; !status && i < count; i++)
+            if (done[i].error.status)
+                status = (*err = done[i].error).status;
+    }
+    return status;
+}
+
+gpusum_status bench_push_round(struct bench_pusher *pusher, gpusum_error *err)
+{
+    const struct bench_work *work = pusher->work;
+    const uint64_t count = work->size / type_size(work->spec.type);
+    const gpusum_tensor array = {
+        .type = work->spec.type, .rank = 1, .shape = &count, .data = pusher->data};
+    const gpusum_push push = {.tensors = &array, .tensor_count = 1};
+    pusher->pushes += work->depth;
+    return work->batch ? run_batch(pusher, &push, err)
+                       : gpusum_total_push(pusher->total, &push, err);
+}
+
+/* The order of arrival can change the last bits, and one push more or less changes far more. */
+static bool holds(const struct bench_pusher *pusher, const struct bench_arrays *operands,
+                  const double *sums, size_t index)
+{
+    const struct sum_spec *spec = &pusher->work->spec;
+    size_t size = type_size(spec->type);
+    double sum = 0, magnitude = 0, times = (double)pusher->pushes;
+    for (unsigned i = 0; i < spec->operands; i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, bench_array(operands, i) + index * size, size);
+        sum += real_from_element(spec->type, bits);
+        magnitude += fabs(real_from_element(spec->type, bits));
+    }
+    return fabs(sums[index] - times * sum) <= 1e-9 * times * magnitude;
+}
+
+gpusum_status bench_push_verify(const struct bench_pusher *pusher,
+                                const struct bench_arrays *operands, gpusum_error *err)
+{
+    gpusum_snapshot *snapshot;
+    if (gpusum_total_pull(pusher->total, &(gpusum_pull){.out_type = GPUSUM_F64}, &snapshot, err))
+        return err->status;
+    bool right = snapshot->pushes == pusher->pushes * pusher->work->spec.operands;
+    for (size_t i = 0; right && i < snapshot->size / sizeof(double); i++)
+        right = holds(pusher, operands, snapshot->tensors->data, i);
+    gpusum_snapshot_free(snapshot);
+    return right ? GPUSUM_OK
+                 : FAIL(err, GPUSUM_PROTOCOL, "wrong result: it differs from the local sum");
+}

@@ -1,0 +1,88 @@
+/* gpu-sum total push. The library's lanes read the file straight into what they send, so it takes
+ * no memory of its own. */
+#include <stdatomic.h>
+
+#include "client/cli/add/reorder.h"
+#include "client/cli/progress.h"
+#include "client/cli/total/total.h"
+#include "common/error.h"
+
+#define DRAW_EVERY (100 * MILLISECOND)
+
+struct source {
+    struct input input;
+    struct contents contents;
+    struct progress bar;
+    _Atomic uint64_t bytes_read;
+    _Atomic nanos draw_at;
+};
+
+/* Some bytes may be read twice. */
+static void note_progress(struct source *source, size_t bytes)
+{
+    double fraction = (double)(source->bytes_read += bytes) / (double)source->bar.bytes;
+    nanos now = clock_now(), due = source->draw_at;
+    if (now >= due && atomic_compare_exchange_strong(&source->draw_at, &due, now + DRAW_EVERY))
+        progress_draw(&source->bar, MIN(fraction, 1));
+}
+
+/* The file is checked after every read, since a push cannot be taken back once it has counted. */
+static gpusum_status read_tensor(void *context, size_t index, uint64_t offset, void *to,
+                                 size_t bytes, gpusum_error *err)
+{
+    struct source *source = context;
+    const struct tensor *tensor = &source->contents.tensors[index];
+    if (input_read(&source->input, to, tensor->offset + offset, bytes, tensor->dtype.scalar, err) ||
+        input_check_unchanged(&source->input, err))
+        return GPUSUM_SYSTEM;
+    note_progress(source, bytes);
+    return GPUSUM_OK;
+}
+
+static gpusum_status push_contents(gpusum_total *total, struct source *source,
+                                   const struct total_options *options, gpusum_error *err)
+{
+    const struct contents *contents = &source->contents;
+    gpusum_tensor *tensors = calloc(contents->count + 1, sizeof *tensors);
+    char *metadata = json_dumps(contents->metadata, JSON_COMPACT);
+    uint64_t bytes = 0;
+    for (size_t i = 0; tensors && i < contents->count; i++) {
+        const struct tensor *tensor = &contents->tensors[i];
+        tensors[i] =
+            (gpusum_tensor){tensor->name, tensor->dtype.scalar, (gpusum_form)tensor->dtype.form,
+                            tensor->rank, .shape = tensor->shape};
+        bytes += tensor_bytes(tensor);
+    }
+    const gpusum_push push = {.tensors = tensors,
+                              .tensor_count = contents->count,
+                              .who = options->who,
+                              .weight = &options->weight,
+                              .metadata = metadata,
+                              .read = read_tensor,
+                              .context = source};
+    source->bar = progress_begin("pushing", bytes);
+    gpusum_status status = tensors && (metadata || !contents->metadata)
+                               ? gpusum_total_push(total, &push, err)
+                               : FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    progress_end(&source->bar);
+    free(tensors);
+    free(metadata);
+    if (status == GPUSUM_INVALID || status == GPUSUM_RANGE || status == GPUSUM_LIMIT)
+        error_set(err, status, "%s: %s", source->input.label, err->message);
+    return status;
+}
+
+gpusum_status total_push_file(gpusum_total *total, const struct total_options *options,
+                              gpusum_error *err)
+{
+    struct source source = {0};
+    gpusum_status status =
+        input_open(&source.input, &source.contents, options->path, options->declared, err);
+    if (!status && source.input.fortran)
+        status = reorder_input(&source.input, source.contents.tensors, err);
+    if (!status)
+        status = push_contents(total, &source, options, err);
+    input_close(&source.input);
+    contents_free(&source.contents);
+    return status;
+}
