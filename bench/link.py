@@ -1,8 +1,8 @@
 """What the link to the first GPU can carry, measured with CuPy: link.py BYTES
 
 For each line of input, prints one of JSON, in GB/s: "limit" for two pinned copies in while one goes
-out, and "h2d" for copies in alone. Each is the median of the best of several ways to spread the
-copies over streams.
+out, "both_ways" for one in and one out, and "h2d" for copies in alone. Each is the median of the
+best of several ways to spread the copies over streams.
 """
 
 import json
@@ -74,7 +74,8 @@ class Link:
 def main() -> None:
     link = Link(int(sys.argv[1]))
     for _ in sys.stdin:
-        rates = {"limit": link.best_rate([A, B, C]), "h2d": link.best_rate([A, B])}
+        ways = {"limit": [A, B, C], "h2d": [A, B], "both_ways": [A, C]}
+        rates = {name: link.best_rate(arrays) for name, arrays in ways.items()}
         print(json.dumps(rates), flush=True)
     link.check()
 

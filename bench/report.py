@@ -17,11 +17,14 @@ class Plan:
     largest: int = 4 * GIB
     batch: int = 100_000
     seconds: float = 1.0
+    processes: int = 8
+    most_processes: int = 64
+    contributors: int = 1000
 
     @classmethod
     def quick(cls, folder: Path) -> "Plan":
         """Just enough to see that everything runs."""
-        return cls(folder, 8 * MIB, 8 * MIB, 4 * MIB, 1000, 0.04)
+        return cls(folder, 8 * MIB, 8 * MIB, 4 * MIB, 1000, 0.04, 2, 3, 20)
 
 
 class CannotRun(Exception):

@@ -19,6 +19,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+import across_processes
 import beside_peers
 import costs
 import recordings
@@ -75,6 +76,8 @@ SECTIONS: dict[str, Callable[[Plan], Results]] = {
     "idle": same_host.idle,
     "sizes": sweep.sizes,
     "peers": beside_peers.compare,
+    "groups": across_processes.groups,
+    "totals": across_processes.totals,
     "files": files,
     "more-files": more_files,
     "shared": shared_memory.speed,

@@ -18,6 +18,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
 endif()
 
 if(GPUSUM_HAVE_CUDA)
-  add_library(kernels_cuda STATIC cuda.cu cuda_pass.cu)
+  add_library(kernels_cuda STATIC cuda.cu cuda_copy.cu cuda_pass.cu)
   target_link_libraries(kernels_cuda PUBLIC protocol CUDA::cudart_static)
 endif()

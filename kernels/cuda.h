@@ -37,6 +37,17 @@ cudaError_t cuda_sum_load(void);
 cudaError_t cuda_sum_launch(const struct sum_spec *spec, const struct cuda_arrays *arrays,
                             unsigned block_size, cudaStream_t stream);
 
+struct cuda_copy {
+    char *to;
+    const char *from;
+    size_t bytes;
+};
+
+enum { CUDA_MOST_COPIES = 64, CUDA_COPY_ALIGNMENT = 16 };
+
+/* Enqueues copies of at least a byte each as one kernel. All their addresses are aligned. */
+cudaError_t cuda_copy_launch(const struct cuda_copy *copies, unsigned count, cudaStream_t stream);
+
 /* Enqueues a pass of at least one element, all in device memory. It reports the index of a bad
  * element's sum as a sum does in struct cuda_arrays. */
 cudaError_t cuda_pass_launch(const struct pass *pass, unsigned long long *first_bad, int *any_bad,

@@ -7,11 +7,17 @@
 #include "common/random.h"
 #include "protocol/names.h"
 
-/* Every rank must cut alike, so these depend on no option. They are bytes of the result. A part
- * stays in the caches on its way through a channel, unless a worker would then have to hold too
- * much for one chunk. */
-#define LARGEST_PART (256 * KIB)
+/* Every rank must cut alike, so these depend on no option. They are bytes of the result. A usual
+ * part stays in the caches on its way through a channel. A large one is for ranks that copy
+ * nothing, and still fits a channel if one of them has to after all. Both are smaller if a worker
+ * would otherwise have to hold too much for one chunk. */
+#define USUAL_PART (256 * KIB)
+#define LARGE_PART (2 * MIB)
 #define LARGEST_CHUNK (16 * MIB)
+#define LARGEST_SHARED_CHUNK (64 * MIB)
+
+/* From this size, large parts are worth the step that it takes to agree on them. */
+#define VOTE_FROM (8 * MIB)
 
 /* What each worker gets in one step, and so the most that it keeps for a rank that lost a reply. */
 #define LARGEST_STRIPE (64 * MIB)
@@ -22,13 +28,13 @@ struct destination {
     struct dispatcher dispatcher;
     struct parts parts;
     struct job *job;
-    pthread_cond_t done;
 };
 
 struct group {
     struct blocks *blocks;
     struct parts parts;   /* of the next step, at the array's start */
     gpusum_error failure; /* after one, the ranks are no longer in step */
+    pthread_cond_t stripe_done;
     unsigned count;
     struct destination destinations[]; /* in the order of their endpoints' names */
 };
@@ -40,36 +46,51 @@ static struct destination *destination_of(struct group *group, unsigned stripe)
     return &group->destinations[(next->group + next->step + stripe) % group->count];
 }
 
-/* Frees the job. `first` is where it starts in the whole array. */
-static gpusum_status take_outcome(struct job *job, uint64_t first, gpusum_error *err)
+/* `first` is where the job starts in the whole array. */
+static gpusum_status outcome_of(const struct job *job, uint64_t first, gpusum_error *err)
 {
     gpusum_status status = job_outcome(job, err);
-    if (status == GPUSUM_RANGE)
-        sum_range_error(&job->spec, first + err->element, err);
+    return status == GPUSUM_RANGE ? sum_range_error(&job->spec, first + err->element, err) : status;
+}
+
+static gpusum_status run_single_part(struct group *group, struct job *job, gpusum_error *err)
+{
+    dispatcher_run(&destination_of(group, 0)->dispatcher, job);
+    group->parts.first.step++;
+    return outcome_of(job, 0, err);
+}
+
+/* A step that sums just the one element `*value`, in place. */
+static gpusum_status run_element(struct group *group, gpusum_job request, uint64_t *value,
+                                 gpusum_error *err)
+{
+    uint64_t operand = *value;
+    request.a = &operand;
+    request.out = value;
+    request.count = 1;
+    struct job *job;
+    if (job_new_share(&job, &request, &group->parts, group->blocks, err))
+        return err->status;
+    gpusum_status status = run_single_part(group, job, err);
     job_free(job);
     return status;
 }
 
-static gpusum_status run_single_part(struct group *group, const gpusum_job *request,
-                                     gpusum_error *err)
+static void cut_in_parts(struct group *group, const struct job *whole, size_t part, size_t chunk)
 {
-    struct job *job;
-    if (job_new_share(&job, request, &group->parts, group->blocks, err))
-        return err->status;
-    dispatcher_run(&destination_of(group, 0)->dispatcher, job);
-    group->parts.first.step++;
-    return take_outcome(job, 0, err);
+    size_t bytes = MIN(part, chunk / group->parts.first.size / KIB * KIB);
+    group->parts.length = bytes / type_size(whole->spec.out_type);
 }
 
-/* A step of one element, in place of an array that takes more or less than one part. It waits for
- * every rank, and shows whether they agree, before any array is touched. */
-static gpusum_status run_opening(struct group *group, gpusum_job request, gpusum_error *err)
+/* The ranks count those of them whose arrays would travel in frames. */
+static gpusum_status vote_on_parts(struct group *group, const struct job *whole, gpusum_error *err)
 {
-    uint64_t zero = 0, result;
-    request.a = &zero;
-    request.out = &result;
-    request.count = 1;
-    return run_single_part(group, &request, err);
+    uint64_t copiers = whole->framing.bytes || whole->spec.out_type != whole->spec.type;
+    if (run_element(group, (gpusum_job){.type = GPUSUM_U64}, &copiers, err))
+        return err->status;
+    if (!copiers)
+        cut_in_parts(group, whole, LARGE_PART, LARGEST_SHARED_CHUNK);
+    return GPUSUM_OK;
 }
 
 static gpusum_status start_stripe(struct group *group, struct destination *to,
@@ -82,7 +103,7 @@ static gpusum_status start_stripe(struct group *group, struct destination *to,
     stripe.out = job_out(whole)->data + first * type_size(whole->spec.out_type);
     if (job_new_share(&to->job, &stripe, &to->parts, group->blocks, err))
         return err->status;
-    to->job->caller = &to->done;
+    to->job->caller = &group->stripe_done;
     scheduler_post(&to->dispatcher.scheduler, to->job, false);
     return GPUSUM_OK;
 }
@@ -102,26 +123,28 @@ static gpusum_status run_stripes(struct group *group, const struct job *whole, g
     for (unsigned i = 0; i < started; i++) {
         struct destination *to = destination_of(group, i);
         scheduler_await(&to->dispatcher.scheduler, to->job);
-        if (status)
-            job_free(to->job);
-        else
-            status = take_outcome(to->job, to->parts.first.offset, err);
+        if (!status)
+            status = outcome_of(to->job, to->parts.first.offset, err);
+        job_free(to->job);
     }
     group->parts.first.step++;
     return status;
 }
 
-static gpusum_status run_steps(struct group *group, const struct job *whole,
-                               const gpusum_job *request, gpusum_error *err)
+/* An array of one part is run as `whole`. Any other opens with a step of one element, which waits
+ * for every rank and shows whether they agree, before any array is touched. */
+static gpusum_status run_steps(struct group *group, struct job *whole, const gpusum_job *request,
+                               gpusum_error *err)
 {
     size_t size = type_size(whole->spec.out_type), count = whole->count;
-    size_t part_bytes = MIN(LARGEST_PART, LARGEST_CHUNK / group->parts.first.size / KIB * KIB);
-    group->parts.length = part_bytes / size;
+    cut_in_parts(group, whole, USUAL_PART, LARGEST_CHUNK);
     group->parts.first.length = count;
     if (count && count <= group->parts.length)
-        return run_single_part(group, request, err);
+        return run_single_part(group, whole, err);
 
-    gpusum_status status = run_opening(group, *request, err);
+    gpusum_status status = run_element(group, *request, &(uint64_t){0}, err);
+    if (!status && count * size >= VOTE_FROM)
+        status = vote_on_parts(group, whole, err);
     size_t step_length = group->count * (LARGEST_STRIPE / size);
     for (size_t first = 0; !status && first < count; first += step_length)
         status = run_stripes(group, whole, *request, first, MIN(first + step_length, count), err);
@@ -144,7 +167,7 @@ gpusum_status group_all_reduce(struct group *group, const gpusum_job *request, g
     if (group->failure.status)
         return FAIL(err, GPUSUM_INVALID, "the group must be joined anew, after this failure: %s",
                     group->failure.message);
-    struct job *whole; /* which checks the request, and keeps its blocks in use; it is never run */
+    struct job *whole; /* which checks the request, and keeps its blocks in use */
     if (job_new_share(&whole, request, &group->parts, group->blocks, err))
         return err->status;
     if (self->size == 1) {
@@ -158,7 +181,8 @@ gpusum_status group_all_reduce(struct group *group, const gpusum_job *request, g
     return err->status;
 }
 
-/* Ranks often share a host, so they share out the lanes that one client would have. */
+/* Ranks often share a host, so they share out its lanes: about two for each core in shared memory,
+ * where a lane mostly waits for the other ranks. */
 static gpusum_status open_destinations(struct group *group, const struct settings *settings,
                                        gpusum_error *err)
 {
@@ -167,15 +191,14 @@ static gpusum_status open_destinations(struct group *group, const struct setting
         struct destination *to = &group->destinations[group->count];
         to->settings = settings_for_one(settings, group->count++);
         unsigned lanes = to->settings.lanes;
-        to->settings.lanes = MIN(lanes, MAX(lanes / group->parts.first.size, 2));
-        pthread_cond_init(&to->done, NULL);
+        to->settings.lanes = MIN(lanes, MAX(lanes * 8 / 3 / group->parts.first.size, 2));
         status = dispatcher_open(&to->dispatcher, &to->settings, group->blocks, NULL, err);
     }
     return status;
 }
 
-/* The sum of the members' random numbers is the group's. So a part of an earlier group of this
- * name, or of a process that had a rank before, can never meet one of ours. */
+/* The sum of the members' random numbers is the group's. So from then on no part of an earlier
+ * group of this name, or of a process that had a rank before, can meet one of ours. */
 static gpusum_status agree_on_number(struct group *group, gpusum_error *err)
 {
     struct wire_part *self = &group->parts.first;
@@ -205,6 +228,7 @@ gpusum_status group_join(struct group **joined, const struct settings *settings,
     if (!group)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     group->blocks = blocks;
+    group->stripe_done = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     group->parts.first = self;
     if (size > 1 && (open_destinations(group, settings, err) || agree_on_number(group, err))) {
         group_leave(group);
@@ -219,7 +243,6 @@ void group_leave(struct group *group)
     for (unsigned i = 0; group && i < group->count; i++) {
         struct destination *to = &group->destinations[i];
         dispatcher_close(&to->dispatcher);
-        pthread_cond_destroy(&to->done);
         settings_free(&to->settings);
     }
     free(group);

@@ -65,14 +65,13 @@ static void send_whole(struct job *job)
     job_set_step(job, WIRE_PUSH, &push->data, array->type, layout_scalars(array));
 }
 
-static void choose_first_step(struct job *job, bool batched)
+static void choose_first_step(struct job *job)
 {
     struct push *push = job_push(job);
     const gpusum_tensor *array = push->layout.tensors;
-    size_t most = batched ? CHANNEL_ROOM : WHOLE_ON_SOCKET;
     if (!push->data.data || array->name || array->form || array->rank > WIRE_PUSH_RANK ||
         push->layout.metadata ||
-        array->bytes > (block_is_shared(push->data.block) ? WHOLE_IN_BLOCK : most)) {
+        array->bytes > (block_is_shared(push->data.block) ? WHOLE_IN_BLOCK : CHANNEL_ROOM)) {
         begin(job);
         return;
     }
@@ -82,7 +81,7 @@ static void choose_first_step(struct job *job, bool batched)
 }
 
 gpusum_status push_new(struct job **made, const struct push_target *target,
-                       const gpusum_push *request, bool batched, gpusum_error *err)
+                       const gpusum_push *request, gpusum_error *err)
 {
     void *room;
     struct job *job = job_new_blank(sizeof(struct push), &room);
@@ -103,7 +102,7 @@ gpusum_status push_new(struct job **made, const struct push_target *target,
         job_free(job);
         return err->status;
     }
-    choose_first_step(job, batched);
+    choose_first_step(job);
     *made = job;
     return GPUSUM_OK;
 }

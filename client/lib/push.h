@@ -31,10 +31,9 @@ struct push_target {
     struct blocks *blocks;
 };
 
-/* Checks the request. A push that is `batched` need not be spread over lanes, as others fill them.
- */
+/* Checks the request. */
 gpusum_status push_new(struct job **job, const struct push_target *target,
-                       const gpusum_push *request, bool batched, gpusum_error *err);
+                       const gpusum_push *request, gpusum_error *err);
 
 /* NULL for any other job. */
 static inline struct push *job_push(const struct job *job)

@@ -189,7 +189,7 @@ gpusum_status total_drop(struct totals *totals, const char *name, gpusum_error *
 gpusum_status total_push(const struct total *total, const gpusum_push *push, gpusum_error *err)
 {
     struct job *job;
-    if (push_new(&job, &total->target, push, false, err))
+    if (push_new(&job, &total->target, push, err))
         return err->status;
     dispatcher_run(total->dispatcher, job);
     gpusum_status status = job_outcome(job, err);
@@ -205,7 +205,7 @@ gpusum_status total_submit(const struct total *total, const gpusum_push *pushes,
     gpusum_status status = GPUSUM_OK;
     for (size_t i = 0; !status && i < count; i++) {
         struct job *job;
-        if (!(status = push_new(&job, &total->target, &pushes[i], true, err)))
+        if (!(status = push_new(&job, &total->target, &pushes[i], err)))
             list_append(&jobs, &job->link);
         else if (count > 1)
             error_set(err, status, "push %zu: %s", i, err->message);

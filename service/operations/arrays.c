@@ -71,11 +71,11 @@ gpusum_status arrays_find(struct request_arrays *arrays, const struct wire_reque
     return err->status;
 }
 
-void arrays_answer_with(struct request_arrays *arrays, const void *body, size_t size)
+void arrays_answer_with(struct request_arrays *arrays, struct reply reply)
 {
     release_blocks(arrays);
     arrays->operations->stats->requests[GPUSUM_OK]++;
-    arrays->request->ops->reply(arrays->request, &(struct reply){.body = body, .size = size});
+    arrays->request->ops->reply(arrays->request, &reply);
 }
 
 void arrays_answer(struct request_arrays *arrays, const gpusum_error *failure)
@@ -86,8 +86,8 @@ void arrays_answer(struct request_arrays *arrays, const gpusum_error *failure)
             release_blocks(arrays);
         operations_refuse(arrays->operations, arrays->request, failure);
     } else if (out->memory == IN_BLOCK || !out->data) {
-        arrays_answer_with(arrays, "", 0);
+        arrays_answer_with(arrays, (struct reply){.body = ""});
     } else {
-        arrays_answer_with(arrays, out->data, arrays->result_bytes);
+        arrays_answer_with(arrays, (struct reply){.body = out->data, .size = arrays->result_bytes});
     }
 }

@@ -23,7 +23,7 @@ gpusum_status arrays_find(struct request_arrays *arrays, const struct wire_reque
  * GPUSUM_DEVICE the blocks stay held, since a GPU may still be using them. */
 void arrays_answer(struct request_arrays *arrays, const gpusum_error *failure);
 
-/* The same for a request that has succeeded, with a body in place of a result. */
-void arrays_answer_with(struct request_arrays *arrays, const void *body, size_t size);
+/* The same for a request that has succeeded, with another body in place of its result. */
+void arrays_answer_with(struct request_arrays *arrays, struct reply reply);
 
 #endif

@@ -27,7 +27,7 @@ struct meeting {
     size_t bytes;
 
     /* While it is kept. */
-    void *result;
+    struct shared_bytes *result;
     uint64_t *members; /* by rank */
 };
 
@@ -69,14 +69,9 @@ bool parts_agree(const struct part *a, const struct part *b)
            a->spec.overflow == b->spec.overflow;
 }
 
-static size_t result_bytes(const struct part *part)
-{
-    return part->count * type_size(part->spec.out_type);
-}
-
 static void free_meeting(struct meeting *meeting)
 {
-    free(meeting->result);
+    shared_bytes_release(meeting->result);
     free(meeting->members);
     free(meeting);
 }
@@ -91,16 +86,11 @@ static void expect(struct meetings *meetings, nanos time)
     }
 }
 
-static void remove_idle(struct meetings *meetings, struct meeting *meeting)
+static void forget(struct meetings *meetings, struct meeting *meeting)
 {
     tdelete(meeting, &meetings->idle_by_key, compare_keys);
     list_remove(&meeting->link);
     meetings->stats->group_memory.used -= meeting->bytes;
-}
-
-static void forget(struct meetings *meetings, struct meeting *meeting)
-{
-    remove_idle(meetings, meeting);
     free_meeting(meeting);
 }
 
@@ -124,7 +114,7 @@ static void make_idle(struct meetings *meetings, struct meeting *meeting)
     const struct part *first = &meeting->first;
     meeting->bytes = sizeof *meeting;
     if (meeting->state == KEPT)
-        meeting->bytes += result_bytes(first) + first->wire.size * sizeof *meeting->members;
+        meeting->bytes += first->result_bytes + first->wire.size * sizeof *meeting->members;
     meetings->stats->group_memory.used += meeting->bytes;
     meeting->forget_at = clock_now() + IDLE_LASTS;
     list_append(&meetings->idle, &meeting->link);
@@ -169,7 +159,7 @@ static bool fill_from_kept(struct meetings *meetings, struct part *part)
     if (!idle || idle->state != KEPT || !parts_agree(&idle->first, part) ||
         idle->members[part->wire.rank] != part->wire.member)
         return false;
-    memcpy(part->result, idle->result, result_bytes(part));
+    memcpy(part->result, idle->result->data, part->result_bytes);
     return true;
 }
 
@@ -353,9 +343,9 @@ struct meeting *meetings_add(struct meetings *meetings, struct part *part, struc
 }
 
 /* Fills in what only a kept meeting has. False if out of memory. */
-static bool remember(struct meeting *meeting, struct link *parts, void *result)
+static bool remember(struct meeting *meeting, struct link *parts, struct shared_bytes *result)
 {
-    meeting->result = result;
+    meeting->result = shared_bytes_hold(result);
     meeting->members = malloc(meeting->first.wire.size * sizeof *meeting->members);
     if (!meeting->members)
         return false;
@@ -368,13 +358,14 @@ static bool remember(struct meeting *meeting, struct link *parts, void *result)
 }
 
 void meetings_end(struct meetings *meetings, struct meeting *meeting, struct link *parts,
-                  void *result)
+                  struct shared_bytes *result)
 {
     pthread_mutex_lock(&meetings->lock);
     struct meeting *earlier;
     while ((earlier = find(&meetings->idle_by_key, &meeting->first.wire, compare_with_earlier)))
         forget(meetings, earlier);
-    if (result && remember(meeting, parts, result)) {
+    size_t bytes = LIST_FIRST(parts, struct part, in_meeting)->result_bytes;
+    if (result && bytes < meetings->stats->group_memory.limit && remember(meeting, parts, result)) {
         make_idle(meetings, meeting);
     } else {
         tdelete(meeting, &meetings->busy_by_key, compare_keys);

@@ -37,6 +37,7 @@ struct part {
     struct sum_spec spec;
     const struct request *request;
     void *result; /* where it wants that */
+    size_t result_bytes;
 
     /* Called once unless the part is in a meeting that is summed, on any thread and under no lock.
      * `failure` is NULL if `result` has been filled. */
@@ -55,10 +56,9 @@ void meetings_close(struct meetings *meetings);
  * meeting, which the caller must then end. */
 struct meeting *meetings_add(struct meetings *meetings, struct part *part, struct link *complete);
 
-/* `result` is NULL, or memory from malloc with a result to keep for `parts`, which it takes over.
- * Call it before they are answered. */
+/* `result` is NULL, or one to keep for `parts`. Call it before they are answered. */
 void meetings_end(struct meetings *meetings, struct meeting *meeting, struct link *parts,
-                  void *result);
+                  struct shared_bytes *result);
 
 /* Answers the parts whose wait is over by `now`, and returns when to call again. NEVER is for a
  * worker that is stopping. */

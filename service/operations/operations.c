@@ -47,8 +47,8 @@ void operations_refuse(struct operations *operations, struct request *request,
     log_limited(mistake ? LOG_LEVEL_WARNING : LOG_LEVEL_DEBUG, "answered %s: %s",
                 status_name(err->status), err->message);
     operations->stats->requests[err->status]++;
-    request->ops->reply(
-        request, &(struct reply){err->status, err->element, err->message, strlen(err->message)});
+    request->ops->reply(request, &(struct reply){err->status, err->element, err->message,
+                                                 .size = strlen(err->message)});
 }
 
 static gpusum_status admit(struct operations *operations, struct request *request,

@@ -21,8 +21,9 @@ struct group_sum {
     struct work work;
     struct meeting *meeting;
     struct link parts;
-    void *kept;            /* one more copy of the result, or NULL */
-    struct array arrays[]; /* the operands, the results, and `kept` */
+    struct shared_bytes
+        *common;           /* the one result of all the ranks that get it on a socket; or NULL */
+    struct array arrays[]; /* the operands, and then the results */
 };
 
 static struct part_request *request_of(struct part *part)
@@ -36,12 +37,25 @@ static void answer(struct part *part, const gpusum_error *failure)
     free(request_of(part));
 }
 
-static void end(struct operations *operations, struct meeting *meeting, struct link *parts,
-                void *kept, const gpusum_error *failure)
+static bool takes_common_result(struct part *part)
 {
-    meetings_end(&operations->meetings, meeting, parts, kept);
-    LIST_EACH (struct part, part, parts, in_meeting)
-        answer(part, failure);
+    return part->request->ops->may_lose_replies && !request_of(part)->blocks[1];
+}
+
+/* `common` is NULL after a failure. */
+static void end(struct operations *operations, struct meeting *meeting, struct link *parts,
+                struct shared_bytes *common, const gpusum_error *failure)
+{
+    meetings_end(&operations->meetings, meeting, parts, common);
+    LIST_EACH (struct part, part, parts, in_meeting) {
+        if (!common || !takes_common_result(part)) {
+            answer(part, failure);
+            continue;
+        }
+        arrays_answer_with(&request_of(part)->arrays,
+                           (struct reply){.body = common->data, part->result_bytes, common});
+        free(request_of(part));
+    }
 }
 
 /* A rank that has given up may have written to its blocks while they were in use, and the result
@@ -63,11 +77,10 @@ static void finish_sum(struct work *work, const gpusum_error *failure)
     if (!failure && check_undisturbed(&sum->parts, &err))
         failure = &err;
     work->operations->stats->group_sums += !failure;
-    end(work->operations, sum->meeting, &sum->parts, failure ? NULL : sum->kept, failure);
+    end(work->operations, sum->meeting, &sum->parts, failure ? NULL : sum->common, failure);
     if (failure && failure->status == GPUSUM_DEVICE)
         return;
-    if (failure)
-        free(sum->kept);
+    shared_bytes_release(sum->common);
     free(sum);
 }
 
@@ -124,36 +137,36 @@ static bool start_sum(struct operations *operations, struct meeting *meeting, st
 {
     struct part *any = LIST_FIRST(parts, struct part, in_meeting);
     unsigned size = any->wire.size;
-    struct group_sum *sum = malloc(sizeof *sum + (2 * size + 1) * sizeof(struct array));
+    struct group_sum *sum = malloc(sizeof *sum + 2 * (size_t)size * sizeof(struct array));
     if (!sum)
         return false;
     struct array *results = &sum->arrays[size];
+    unsigned result_count = 0;
     struct client *client = NULL;
-    bool keeps = false;
     LIST_EACH (struct part, part, parts, in_meeting) {
-        const struct part_request *from = request_of(part);
-        sum->arrays[part->wire.rank] = from->items[0];
-        results[part->wire.rank] = from->items[1];
-        keeps |= part->request->ops->may_lose_replies && !from->blocks[1];
+        sum->arrays[part->wire.rank] = request_of(part)->items[0];
+        if (!takes_common_result(part))
+            results[result_count++] = request_of(part)->items[1];
         if (part->wire.rank == 0) /* so that the whole group takes one turn on the devices */
             client = part->request->client;
     }
-    size_t bytes = request_of(any)->arrays.result_bytes;
-    keeps &= bytes < operations->stats->group_memory.limit;
-    sum->kept = keeps ? malloc(MAX(bytes, 1)) : NULL;
-    if (keeps && !sum->kept) {
-        free(sum);
-        return false;
+    sum->common = NULL;
+    if (result_count < size) {
+        if (!(sum->common = shared_bytes_new(any->result_bytes))) {
+            free(sum);
+            return false;
+        }
+        results[result_count++] =
+            (struct array){sum->common->data, any->spec.out_type, IN_ORDINARY_MEMORY};
     }
-    results[size] = (struct array){sum->kept, any->spec.out_type, IN_ORDINARY_MEMORY};
     struct task task = {any->spec,  any->count,  sum->arrays,
-                        results[0], &results[1], .copy_count = size - 1 + keeps};
+                        results[0], &results[1], .copy_count = result_count - 1};
     task.spec.operands = size;
     sum->work = (struct work){task, operations, .done = finish_sum};
     sum->meeting = meeting;
     list_init(&sum->parts);
     list_splice(&sum->parts, parts);
-    work_start(&sum->work, client);
+    work_start(&sum->work, &client->tasks);
     return true;
 }
 
@@ -187,8 +200,9 @@ gpusum_status serve_part(struct operations *operations, struct request *request,
         free(self);
         return err->status;
     }
-    self->part = (struct part){*wire->part, wire->count,         wire->spec,
-                               request,     self->items[1].data, .answer = answer};
+    self->part = (struct part){*wire->part,     wire->count,         wire->spec,
+                               request,         self->items[1].data, self->arrays.result_bytes,
+                               .answer = answer};
     meet(operations, &self->part);
     return GPUSUM_OK;
 }

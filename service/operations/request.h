@@ -5,6 +5,7 @@
 #ifndef SERVICE_OPERATIONS_REQUEST_H
 #define SERVICE_OPERATIONS_REQUEST_H
 
+#include "common/shared_bytes.h"
 #include "protocol/array.h"
 #include "protocol/wire.h"
 
@@ -20,6 +21,7 @@ struct reply {
     uint64_t element;
     const void *body; /* copied, unless it is the room from `result_room` */
     size_t size;
+    struct shared_bytes *shared; /* if the body is its data, the transport may hold it instead */
 };
 
 /* None of these blocks. */

@@ -40,6 +40,6 @@ gpusum_status serve_sum(struct operations *operations, struct request *request,
                               .done = answer};
     if (wire->spec.weights)
         sum->work.task.spec.weights = memcpy(weights, wire->spec.weights, count * sizeof *weights);
-    work_start(&sum->work, request->client);
+    work_start(&sum->work, &request->client->tasks);
     return GPUSUM_OK;
 }

@@ -25,7 +25,7 @@ static void finish_queued(struct task *task)
         finish(work);
 }
 
-static bool enqueue(struct work *work, struct client *client)
+static bool enqueue(struct work *work, struct task_list *list)
 {
     struct operations *operations = work->operations;
     work->task.finished = finish_queued;
@@ -33,19 +33,19 @@ static bool enqueue(struct work *work, struct client *client)
     bool taken = !operations->abandoned;
     if (taken) {
         list_append(&operations->queued_work, &work->link);
-        queue_push(operations->engine->queue, &client->tasks, &work->task);
+        queue_push(operations->engine->queue, list, &work->task);
     }
     pthread_mutex_unlock(&operations->lock);
     return taken;
 }
 
-void work_start(struct work *work, struct client *client)
+void work_start(struct work *work, struct task_list *list)
 {
     static const gpusum_error stopping = {GPUSUM_DRAINING,
                                           .message = "the worker is stopping; try another"};
     if (engine_run_if_small(work->operations->engine, &work->task))
         finish(work);
-    else if (!enqueue(work, client))
+    else if (!enqueue(work, list))
         work->done(work, &stopping);
 }
 

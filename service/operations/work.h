@@ -15,8 +15,8 @@ struct work {
     struct link link; /* in queued_work */
 };
 
-/* Runs it at once if it is small, and else in that client's turn. */
-void work_start(struct work *work, struct client *client);
+/* Runs it at once if it is small, and else in that list's turn. */
+void work_start(struct work *work, struct task_list *list);
 
 /* Ends all queued work with GPUSUM_DEVICE, and returns whether there was any. Devices may still be
  * using it, so the process must then end with _exit. */

@@ -50,6 +50,26 @@ cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stre
     return call_end(&call);
 }
 
+/* As one operation for each copy, since an operation can hold only a few regions. */
+cudaError_t cuda_copy_launch(const struct cuda_copy *copies, unsigned count, cudaStream_t stream)
+{
+    const unsigned any = MEMORY_DEVICE | MEMORY_PINNED | MEMORY_REGISTERED;
+    struct call call = call_begin(__func__);
+    REQUIRE(&call, count > 0 && count <= CUDA_MOST_COPIES, "there are %u copies", count);
+    for (const struct cuda_copy *each = copies; each < copies + count; each++) {
+        struct copy copy = {
+            .op.run = run_copy, .to = each->to, .from = each->from, .bytes = each->bytes};
+        REQUIRE(&call,
+                copy.bytes &&
+                    ((uintptr_t)copy.to | (uintptr_t)copy.from) % CUDA_COPY_ALIGNMENT == 0,
+                "a copy is empty or not aligned");
+        memory_claim(&call, &copy.op, "the source", any, copy.from, copy.bytes);
+        memory_claim(&call, &copy.op, "the target", any, copy.to, copy.bytes);
+        stream_enqueue(&call, stream, &copy.op, sizeof copy);
+    }
+    return call_end(&call);
+}
+
 struct launch {
     struct op op;
     struct sum_spec spec;

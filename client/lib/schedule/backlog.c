@@ -58,8 +58,10 @@ bool backlog_would_stripe(const struct backlog *backlog, const struct job *job)
 {
     if (job->parts)
         return job->count > job->parts->length;
-    return wire_can_be_cut(job->operation) &&
-           job->count * job->framing.bytes >= 2 * backlog->least_chunk;
+    size_t bytes = job->count * job->framing.bytes;
+    if (job->total)
+        return wire_can_be_cut(job->operation) && bytes > backlog->settings->chunk_size;
+    return bytes >= 2 * backlog->least_chunk;
 }
 
 void backlog_add(struct backlog *backlog, struct job *job, bool urgent)
@@ -132,10 +134,11 @@ static size_t range_length(const struct backlog *backlog, const struct job *job,
         longest = MAX(longest, MIN(least, length_within(job, framing, rules->most.stretched)));
     }
     longest = MIN(longest, rules->transport->capacity(&job->spec, framing));
+    /* A chunk of a total takes several hand-overs in the worker, so it does not shrink to use more
+     * lanes. It is cut between elements. */
+    if (job->total && framing.bytes)
+        length = longest = MAX(MIN(longest, settings->chunk_size), CUT_STEP);
     length = MIN(length, longest);
-    /* A push's bytes are cut between elements, and in chunks no larger than a pair's operands. */
-    if (job->total)
-        length = MAX(framing.bytes ? MIN(length, settings->chunk_size) : length, CUT_STEP);
     length = length < CUT_STEP ? MAX(length, 1) : length - length % CUT_STEP;
     /* A short rest is not worth a chunk of its own. */
     bool whole = left * framing.bytes <= backlog_full_chunk(settings) && left < 2 * length;

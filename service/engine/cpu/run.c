@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/copy.h"
 #include "common/error.h"
 #include "kernels/cpu.h"
 #include "service/engine/store.h"
@@ -54,8 +55,14 @@ static void sum_piece(struct piece *piece)
     uint64_t bad =
         cpu_sum(spec, operands, out, piece->count, stream ? CPU_STORE_STREAMING : CPU_STORE_CACHED);
     piece->first_bad = bad == SUM_IN_RANGE ? bad : piece->first + bad;
-    for (unsigned i = 0; i < task->copy_count; i++)
-        memmove(piece_start(piece, &task->copies[i]), out, piece->count * size);
+    bool streams_copies = task->count * size * task->copy_count >= STREAM_FROM;
+    for (unsigned i = 0; i < task->copy_count; i++) {
+        char *copy = piece_start(piece, &task->copies[i]);
+        if (streams_copies && task->copies[i].memory == IN_BLOCK)
+            copy_streaming(copy, out, piece->count * size);
+        else
+            memmove(copy, out, piece->count * size);
+    }
 }
 
 void cpu_run_piece(struct piece *piece)

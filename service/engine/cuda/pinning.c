@@ -7,6 +7,9 @@
 
 #define SLICE (64 * MIB)
 
+/* A copy engine takes about 5 us to start each copy, which is much for a shorter one. */
+#define KERNEL_COPIES_UP_TO (512 * KIB)
+
 /* CUDA's lock is not fair: without a pause, the threads that wait for it would never get it. */
 enum { PAUSE_US = 200 };
 
@@ -64,4 +67,35 @@ char *pinned_for_kernel(char *data, size_t size)
     bool usable = slice_from(data, data + size) == size &&
                   cudaHostGetDevicePointer(&address, data, 0) == cudaSuccess;
     return usable ? address : NULL;
+}
+
+/* Points a copy's host end at where a kernel finds it, if a kernel is to do the copy. */
+static bool suits_kernel(struct cuda_copy *copy, enum cudaMemcpyKind kind)
+{
+    bool inward = kind == cudaMemcpyHostToDevice;
+    if (copy->bytes > KERNEL_COPIES_UP_TO ||
+        ((uintptr_t)copy->to | (uintptr_t)copy->from) % CUDA_COPY_ALIGNMENT)
+        return false;
+    char *host = pinned_for_kernel(inward ? (char *)copy->from : copy->to, copy->bytes);
+    if (host && inward)
+        copy->from = host;
+    else if (host)
+        copy->to = host;
+    return host;
+}
+
+cudaError_t copy_many_pinned(struct cuda_copy *copies, unsigned count, enum cudaMemcpyKind kind,
+                             cudaStream_t stream)
+{
+    cudaError_t code = cudaSuccess;
+    unsigned for_kernel = 0;
+    for (unsigned i = 0; !code && i < count; i++) {
+        if (count > 1 && suits_kernel(&copies[i], kind))
+            copies[for_kernel++] = copies[i];
+        else
+            code = copy_pinned(copies[i].to, copies[i].from, copies[i].bytes, kind, stream);
+    }
+    for (unsigned i = 0; !code && i < for_kernel; i += CUDA_MOST_COPIES)
+        code = cuda_copy_launch(&copies[i], MIN(for_kernel - i, CUDA_MOST_COPIES), stream);
+    return code;
 }

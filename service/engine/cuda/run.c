@@ -112,13 +112,15 @@ static gpusum_status copy_in(const struct piece_run *run, gpusum_error *err)
         CUDA_TRY(
             cudaMemcpyAsync(slot->table, table, table_size, cudaMemcpyHostToDevice, slot->stream));
     }
+    struct cuda_copy copies[GPUSUM_MAX_OPERANDS];
+    unsigned count = 0;
     for (unsigned first = 0, last = 0; first < spec->operands; first = ++last) {
         while (joins_next(run, last))
             last++;
-        CUDA_TRY(copy_pinned(table[first].array.data, pinned_operand(run, first),
-                             (last - first) * run->stride + run->bytes, cudaMemcpyHostToDevice,
-                             slot->stream));
+        copies[count++] = (struct cuda_copy){table[first].array.data, pinned_operand(run, first),
+                                             (last - first) * run->stride + run->bytes};
     }
+    CUDA_TRY(copy_many_pinned(copies, count, cudaMemcpyHostToDevice, slot->stream));
     return GPUSUM_OK;
 }
 
@@ -127,13 +129,15 @@ static gpusum_status copy_out(const struct piece_run *run, gpusum_error *err)
 {
     const struct task *task = run->task;
     const struct slot *slot = run->slot;
+    struct cuda_copy copies[GPUSUM_MAX_OPERANDS + 1];
+    unsigned count = 0;
     for (unsigned i = 0; i <= task->copy_count; i++)
         if (!is_staged(task_result(task, i)))
-            CUDA_TRY(copy_pinned(piece_start(run->piece, task_result(task, i)), slot->out,
-                                 run->out_bytes, cudaMemcpyDeviceToHost, slot->stream));
+            copies[count++] = (struct cuda_copy){piece_start(run->piece, task_result(task, i)),
+                                                 slot->out, run->out_bytes};
     if (stages_results(task))
-        CUDA_TRY(copy_pinned(run->staging->out, slot->out, run->out_bytes, cudaMemcpyDeviceToHost,
-                             slot->stream));
+        copies[count++] = (struct cuda_copy){run->staging->out, slot->out, run->out_bytes};
+    CUDA_TRY(copy_many_pinned(copies, count, cudaMemcpyDeviceToHost, slot->stream));
     return GPUSUM_OK;
 }
 

@@ -65,7 +65,7 @@ struct wire_facts call_facts(const struct total_call *call, const struct total *
 gpusum_status call_answer(struct total_call *call, const struct wire_facts *facts)
 {
     if (facts)
-        arrays_answer_with(&call->arrays, facts, sizeof *facts);
+        arrays_answer_with(&call->arrays, (struct reply){.body = facts, .size = sizeof *facts});
     else
         arrays_answer(&call->arrays, NULL);
     free(call);

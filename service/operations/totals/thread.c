@@ -206,6 +206,7 @@ gpusum_status totals_thread_open(struct totals_thread *thread, struct operations
                                   &thread->ended};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         list_init(lists[i]);
+    task_list_init(&thread->long_copies);
     if (totals_open(&thread->totals, operations->config, operations->engine,
                     &operations->stats->totals, err))
         return err->status;

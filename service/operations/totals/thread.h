@@ -20,6 +20,7 @@ struct totals_thread {
     struct operations *operations;
     struct totals totals;
     uint64_t worker; /* see struct wire_facts */
+    struct task_list long_copies;
     pthread_t id;
     bool running;
 

@@ -9,6 +9,10 @@
  * the same however many are waiting. */
 enum { MOST_AT_ONCE = 16 };
 
+/* Copies this long share one turn on the device. So they end one after another, and each push is
+ * folded while the next is copied. */
+#define LONG_COPY (16 * MIB)
+
 /* While others wait, a client that has no connection left is given this long to make one. */
 #define GONE_AFTER SECOND
 
@@ -123,7 +127,8 @@ void transfer_copy(struct transfer *transfer, struct total_call *call, struct ra
                               .kind = TASK_COPY,
                               .device = buffer->store->site.device};
     call->work = (struct work){task, call->thread->operations, .done = post_again};
-    work_start(&call->work, call->arrays.request->client);
+    work_start(&call->work, task.count >= LONG_COPY ? &call->thread->long_copies
+                                                    : &call->arrays.request->client->tasks);
 }
 
 static void free_transfer(struct transfer *transfer)

@@ -146,6 +146,12 @@ static char *result_room(struct request *request, size_t size)
     return zmq_msg_data(frame);
 }
 
+static void release_shared(void *data, void *shared)
+{
+    (void)data;
+    shared_bytes_release(shared);
+}
+
 static void reply(struct request *request, const struct reply *reply)
 {
     struct zmq_request *self = zmq_request_of(request);
@@ -154,6 +160,9 @@ static void reply(struct request *request, const struct reply *reply)
     self->reply.element = reply->element;
     if (self->result && reply->body == zmq_msg_data(self->result))
         zmq_msg_move(&self->body, self->result);
+    else if (reply->shared && !zmq_msg_init_data(&self->body, reply->shared->data, reply->size,
+                                                 release_shared, reply->shared))
+        shared_bytes_hold(reply->shared);
     else if (zmq_msg_init_size(&self->body, reply->size))
         zmq_msg_init(&self->body);
     else
