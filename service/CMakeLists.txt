@@ -5,8 +5,10 @@ add_library(service_base STATIC
 )
 target_link_libraries(service_base PUBLIC protocol PkgConfig::config PkgConfig::jansson)
 
-# Apart from the rest, for the fuzzers.
+# Totals and the engine under them are apart from the rest, for the fuzzers.
 add_library(service_totals STATIC
+  engine/cpu/run.c engine/cpu/store.c engine/devices.c engine/engine.c engine/pipeline.c
+  engine/queue.c
   totals/buffers.c totals/contributors.c totals/fold.c totals/folder.c totals/kept.c
   totals/receipts.c totals/saved.c totals/snapshot.c totals/staged.c totals/total.c totals/totals.c
 )
@@ -14,8 +16,6 @@ target_link_libraries(service_totals PUBLIC service_base model PkgConfig::system
 
 add_library(service_core OBJECT
   main.c port_owner.c reload.c server.c start_check.c tune.c
-  engine/cpu/run.c engine/cpu/store.c engine/devices.c engine/engine.c engine/pipeline.c
-  engine/queue.c
   observe/info.c observe/metrics.c observe/metrics_text.c observe/stats.c observe/trace.c
   operations/arrays.c operations/blocks.c operations/clients.c operations/mapping.c
   operations/meetings.c operations/operations.c operations/part.c operations/queries.c

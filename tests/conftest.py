@@ -11,7 +11,7 @@ def pytest_addoption(parser):
     soak = parser.getgroup("soak", "the length and seed of the soaks")
     soak.addoption("--soak-seconds", type=float, default=6, help="run for at least this long")
     soak.addoption("--soak-requests", type=int, default=1000, help="and this many requests")
-    soak.addoption("--soak-ranks", type=int, default=4, help="of a group, up to 32")
+    soak.addoption("--soak-ranks", type=int, default=4, help="or pushers; up to 32")
     soak.addoption("--soak-seed", type=int, default=1)
     soak.addoption("--soak-device", choices=["cpu", "standin", "gpu"], default="standin")
 

@@ -36,7 +36,8 @@ static void check_sum(unsigned index, const struct channel_request *request)
     require_valid_sum(wire);
     REQUIRE(!is_in_channel(wire_table_of(wire).data) && !is_in_channel(wire->places));
     struct wire_place out = wire_place(wire, spec->operands);
-    size_t result_size = wire_token_set(&out.token) ? 0 : wire->count * type_size(spec->out_type);
+    bool framed = wire_has_result(wire->operation) && !wire_token_set(&out.token);
+    size_t result_size = framed ? wire->count * type_size(spec->out_type) : 0;
     REQUIRE(!result_size || is_in_room(index, request->result, result_size));
 
     const struct wire_frame *frame = wire->data;

@@ -28,7 +28,7 @@ static void check_sum(const struct wire_request *request, const struct wire_fram
     const struct sum_spec *spec = &request->spec;
     require_valid_sum(request);
     const struct wire_frame *frame = request->data;
-    for (unsigned i = 0; i <= spec->operands; i++) {
+    for (unsigned i = 0; i < spec->operands + wire_has_result(request->operation); i++) {
         bool operand = i < spec->operands;
         struct wire_place place = wire_place(request, i);
         bool shared = wire_token_set(&place.token);
