@@ -58,7 +58,9 @@ typedef enum gpusum_overflow {
     X(DUPLICATE, 14, duplicate) /* that total exists, or that contributor has pushed */            \
     /* Whoever sent a request for a total. The library acts on these, and never returns them. */   \
     X(WAITING, 15, waiting) /* its turn has not come: send it again */                             \
-    X(EXPIRED, 16, expired) /* the worker has let go of the push or pull: begin it again */
+    X(EXPIRED, 16, expired) /* the worker has let go of the push or pull: begin it again */        \
+    /* Nobody: the caller has given the job up. */                                                 \
+    X(WITHDRAWN, 17, withdrawn)
 
 /* GPUSUM_OK, GPUSUM_INVALID ... */
 typedef enum gpusum_status {

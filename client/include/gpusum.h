@@ -45,6 +45,11 @@ typedef struct gpusum_options {
     const char *worker_key_file; /* the workers' public key; goes with key_file */
     unsigned lanes;              /* most connections to each endpoint; from the cores */
     size_t chunk_size;           /* most bytes of each operand of a pair in a message; 1 MiB */
+
+    /* A blocking call asks this about every 100 ms, on the caller's thread, and it may call the
+     * library. To end the call with GPUSUM_WITHDRAWN, return true until the call has returned. */
+    bool (*interrupted)(void *context);
+    void *context;
 } gpusum_options;
 
 /* One sum: out[i] = the sum of the operands' [i]. Fields left zero take their defaults. Arrays need
@@ -145,6 +150,10 @@ GPUSUM_API gpusum_status gpusum_submit(gpusum_client *client, const gpusum_job *
 GPUSUM_API gpusum_status gpusum_wait(gpusum_client *client, gpusum_completion *completions,
                                      size_t capacity, size_t *count, int timeout_ms,
                                      gpusum_error *err);
+
+/* Gives up the jobs and pushes that have been submitted so far, and does not wait. Each still
+ * completes: soon, and with GPUSUM_WITHDRAWN unless it has finished. */
+GPUSUM_API gpusum_status gpusum_withdraw(gpusum_client *client, gpusum_error *err);
 
 /* A descriptor that polls as readable while completions wait. Do not read or close it. */
 GPUSUM_API int gpusum_fd(const gpusum_client *client);

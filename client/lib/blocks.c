@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "client/lib/interruption.h"
 #include "common/error.h"
 #include "common/pages.h"
 
@@ -33,10 +34,10 @@ void blocks_init(struct blocks *blocks, const struct settings *settings, int sto
     *blocks = (struct blocks){settings, stop_fd, .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
-static void detach(struct block *block, nanos deadline)
+static void detach(struct block *block)
 {
     if (block->session >= 0) {
-        session_end(block->session, deadline, -1);
+        session_end(block->session, 0, -1);
         close(block->session);
     }
     block->session = -1;
@@ -54,7 +55,7 @@ static void unmap(struct block *block)
 static void destroy_block(void *arg)
 {
     struct block *block = arg;
-    detach(block, 0);
+    detach(block);
     unmap(block);
     pthread_mutex_destroy(&block->lock);
     free(block);
@@ -120,7 +121,7 @@ static gpusum_status attach(struct blocks *blocks, struct block *block,
     if (status)
         return FAIL(err, status, "cannot share a block with %s: %s",
                     blocks->settings->endpoints.items[0].name, err->message);
-    detach(block, 0);
+    detach(block);
     block->session = session;
     block->token = token;
     block->worker = contact_id(worker);
@@ -202,6 +203,16 @@ gpusum_status blocks_alloc(struct blocks *blocks, size_t bytes, void **pointer, 
     return status;
 }
 
+/* Waiting for the worker means that the next allocation finds the room free. */
+static void await_release(const struct blocks *blocks, const struct block *block)
+{
+    nanos deadline = worker_deadline(blocks);
+    while (block->session >= 0 &&
+           !session_end(block->session, MIN(deadline, interruption_due(blocks->settings)), -1) &&
+           clock_now() < deadline && !interruption_wanted(blocks->settings))
+        ;
+}
+
 gpusum_status blocks_free(struct blocks *blocks, void *pointer, gpusum_error *err)
 {
     gpusum_status status = GPUSUM_OK;
@@ -217,8 +228,7 @@ gpusum_status blocks_free(struct blocks *blocks, void *pointer, gpusum_error *er
     if (status)
         return status;
 
-    /* Waiting for the worker means that the next allocation finds the room free. */
-    detach(block, worker_deadline(blocks));
+    await_release(blocks, block);
     destroy_block(block);
     return GPUSUM_OK;
 }
@@ -263,6 +273,6 @@ void block_check_session(struct block *block)
 {
     pthread_mutex_lock(&block->lock);
     if (poll(&(struct pollfd){block->session, POLLIN, 0}, 1, 0) > 0)
-        detach(block, 0);
+        detach(block);
     pthread_mutex_unlock(&block->lock);
 }

@@ -193,6 +193,16 @@ gpusum_status gpusum_wait(gpusum_client *client, gpusum_completion *completions,
     return GPUSUM_OK;
 }
 
+gpusum_status gpusum_withdraw(gpusum_client *client, gpusum_error *err)
+{
+    ENTER(err);
+    if (check_call(client, __func__, true, err))
+        return GPUSUM_INVALID;
+    scheduler_withdraw(&client->dispatcher.scheduler, NULL);
+    totals_withdraw(&client->totals);
+    return GPUSUM_OK;
+}
+
 int gpusum_fd(const gpusum_client *client)
 {
     return client ? client->completions.fd : -1;

@@ -48,9 +48,10 @@ struct job {
 
     struct link link;
     bool packable;
-    atomic_bool done; /* for its `caller` */
-    unsigned chunks;  /* not yet settled. A pack has whole jobs, and is in neither count */
-    size_t issued;    /* elements that have been cut into chunks */
+    atomic_bool done;      /* for its `caller` */
+    atomic_bool withdrawn; /* by its `caller` */
+    unsigned chunks;       /* not yet settled. A pack has whole jobs, and is in neither count */
+    size_t issued;         /* elements that have been cut into chunks */
     gpusum_status status;
     uint64_t element;
     char *text; /* the error's message, or an info's answer */

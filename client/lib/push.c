@@ -171,7 +171,7 @@ static bool take_next_step(struct job *job, enum wire_operation operation)
 static void say_if_in_doubt(struct job *job)
 {
     bool unanswered = job->status == GPUSUM_TIMEOUT || job->status == GPUSUM_PROTOCOL ||
-                      job->status == GPUSUM_DENIED;
+                      job->status == GPUSUM_DENIED || job->status == GPUSUM_WITHDRAWN;
     char *text;
     if (job->text && (unanswered || job->operation == WIRE_WRITE) && job->total->may_be_done &&
         asprintf(&text, "the push may or may not have counted: %s", job->text) >= 0) {

@@ -26,11 +26,16 @@ static gpusum_status read_keys(struct settings *settings, const gpusum_options *
                   : keyfile_read(options->worker_key_file, KEY_PUBLIC, &settings->worker_key, err);
 }
 
-static gpusum_status check_options(const gpusum_options *options, gpusum_error *err)
+/* A program that was built before there was `interrupted` has a shorter struct. */
+static gpusum_status take_options(gpusum_options *options, const gpusum_options *given,
+                                  gpusum_error *err)
 {
-    if (options->size != sizeof *options)
+    if (!given)
+        return GPUSUM_OK;
+    if (given->size != sizeof *given && given->size != offsetof(gpusum_options, interrupted))
         return FAIL(err, GPUSUM_INVALID, "options.size is %zu; set it to sizeof(gpusum_options)",
-                    options->size);
+                    given->size);
+    memcpy(options, given, given->size);
     if (!(options->timeout >= 0))
         return FAIL(err, GPUSUM_INVALID, "the timeout must be a positive number of seconds");
     if (options->lanes > GPUSUM_MAX_LANES)
@@ -58,13 +63,11 @@ static unsigned default_lanes(const struct settings *settings)
 }
 
 gpusum_status settings_read(struct settings *settings, const char *endpoints,
-                            const gpusum_options *options, gpusum_error *err)
+                            const gpusum_options *given, gpusum_error *err)
 {
-    static const gpusum_options defaults = {.size = sizeof defaults};
-    if (!options)
-        options = &defaults;
+    gpusum_options *options = &(gpusum_options){0};
     gpusum_status status;
-    if ((status = check_options(options, err)) ||
+    if ((status = take_options(options, given, err)) ||
         (status = endpoints_read(&settings->endpoints, endpoints, err)) ||
         (status = read_keys(settings, options, err)) ||
         (status = random_id(&settings->client_number, err)))
@@ -76,6 +79,8 @@ gpusum_status settings_read(struct settings *settings, const char *endpoints,
     unsigned each = options->lanes ? options->lanes : default_lanes(settings);
     settings->lanes = count * MIN(each, MAX_LANES_IN_ALL / count);
     settings->chunk_size = options->chunk_size ? options->chunk_size : MIB;
+    settings->interrupted = options->interrupted;
+    settings->context = options->context;
     double timeout = options->timeout > 0 ? options->timeout : DEFAULT_TIMEOUT;
     settings->timeout = (nanos)(MIN(timeout, LONGEST_TIMEOUT) * SECOND);
     return GPUSUM_OK;

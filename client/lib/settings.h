@@ -16,6 +16,8 @@ struct settings {
     unsigned lanes;         /* to all endpoints together */
     size_t chunk_size;
     nanos timeout;
+    bool (*interrupted)(void *context);
+    void *context;
     bool socket_only; /* $GPUSUM_SOCKET_ONLY */
     bool curve;
     struct key secret, worker_key;
@@ -23,7 +25,7 @@ struct settings {
 
 /* settings_free is needed even after a failure. */
 gpusum_status settings_read(struct settings *settings, const char *endpoints,
-                            const gpusum_options *options, gpusum_error *err);
+                            const gpusum_options *given, gpusum_error *err);
 
 /* The same with just one endpoint and its lanes: the one at that place when they are sorted by
  * name, which is the same for every client that lists them. */

@@ -60,6 +60,15 @@ void totals_close(struct totals *totals)
     pthread_mutex_destroy(&totals->lock);
 }
 
+void totals_withdraw(struct totals *totals)
+{
+    pthread_mutex_lock(&totals->lock);
+    for (size_t i = 0; i < COUNT_OF(totals->routes); i++)
+        if (totals->routes[i])
+            scheduler_withdraw(&totals->routes[i]->dispatcher.scheduler, NULL);
+    pthread_mutex_unlock(&totals->lock);
+}
+
 static unsigned place_of(const struct totals *totals, const char *name)
 {
     return hash_text(name) % totals->main->scheduler.settings->endpoints.count;

@@ -27,6 +27,9 @@ void totals_init(struct totals *totals, struct dispatcher *main, struct blocks *
  */
 void totals_close(struct totals *totals);
 
+/* Withdraws the submitted pushes that do not go through the main dispatcher. */
+void totals_withdraw(struct totals *totals);
+
 gpusum_status total_create(struct total *total, struct totals *totals, const char *name,
                            gpusum_error *err);
 gpusum_status total_open(struct total *total, struct totals *totals, const char *name,

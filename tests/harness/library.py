@@ -17,6 +17,9 @@ class Error(c.Structure):
     _fields_ = (("status", c.c_int), ("element", c.c_uint64), ("message", c.c_char * 496))
 
 
+Interrupted = c.CFUNCTYPE(c.c_bool, c.c_void_p)
+
+
 class Options(c.Structure):
     _fields_ = (
         ("size", c.c_size_t),
@@ -25,6 +28,8 @@ class Options(c.Structure):
         ("worker_key_file", c.c_char_p),
         ("lanes", c.c_uint),
         ("chunk_size", c.c_size_t),
+        ("interrupted", Interrupted),
+        ("context", c.c_void_p),
     )
 
 
@@ -115,6 +120,7 @@ FUNCTIONS = {
     "gpusum_sum": (c.c_int, POINTER, POINTER, POINTER),
     "gpusum_submit": (c.c_int, POINTER, POINTER, SIZE, POINTER),
     "gpusum_wait": (c.c_int, POINTER, POINTER, SIZE, POINTER, c.c_int, POINTER),
+    "gpusum_withdraw": (c.c_int, POINTER, POINTER),
     "gpusum_fd": (c.c_int, POINTER),
     "gpusum_alloc": (c.c_int, POINTER, SIZE, POINTER, POINTER),
     "gpusum_free": (c.c_int, POINTER, POINTER, POINTER),

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include "client/lib/interruption.h"
 #include "common/error.h"
 
 gpusum_status dispatcher_open(struct dispatcher *dispatcher, const struct settings *settings,
@@ -39,7 +40,8 @@ void dispatcher_run(struct dispatcher *dispatcher, struct job *job)
 {
     pthread_cond_t done = PTHREAD_COND_INITIALIZER;
     job->caller = &done;
-    struct lane *lane = scheduler_post(&dispatcher->scheduler, job, true);
+    bool may_lend = !interruption_wanted(dispatcher->scheduler.settings);
+    struct lane *lane = scheduler_post(&dispatcher->scheduler, job, may_lend);
     if (lane)
         lane_drive(lane, job);
     scheduler_await(&dispatcher->scheduler, job);

@@ -5,7 +5,7 @@ enum { MOST_FULL_CHUNKS = 4 };
 
 bool in_flight_has_room(const struct lane *lane)
 {
-    return lane->chunk_count < lane->connection->transport->most_chunks &&
+    return !lane->hang_up_at && lane->chunk_count < lane->connection->transport->most_chunks &&
            lane->load < MOST_FULL_CHUNKS * backlog_full_chunk(lane->scheduler->settings);
 }
 
@@ -49,7 +49,10 @@ static gpusum_status send_chunk(struct lane *lane, struct chunk *chunk, gpusum_e
     if (job->parts) {
         part = job->parts->first;
         part.offset += chunk->first;
-        part.wait_ms = milliseconds(timeout_wait_at_worker(&scheduler->timeout, deadline));
+        nanos wait = timeout_wait_at_worker(&scheduler->timeout, deadline);
+        if (scheduler->settings->interrupted && chunk_block(chunk, job->spec.operands))
+            wait = MIN(wait, WITHDRAWAL_PART_WAIT);
+        part.wait_ms = milliseconds(wait);
         request.part = &part;
     } else if (job->total) {
         if (fill_total(lane, chunk, timeout_wait_at_worker(&scheduler->timeout, deadline), &total,
@@ -101,15 +104,18 @@ void in_flight_remove(struct lane *lane, struct chunk *chunk)
 {
     list_remove(&chunk->link);
     lane->load -= chunk->load;
-    lane->chunk_count--;
+    if (--lane->chunk_count == 0)
+        lane->hang_up_at = 0;
 }
 
-nanos in_flight_deadline(const struct lane *lane)
+nanos in_flight_deadline(struct lane *lane)
 {
     nanos first = NEVER;
     LIST_EACH (struct chunk, chunk, &lane->chunks, link) {
         nanos deadline = scheduler_deadline(lane->scheduler, chunk);
-        first = MIN(first, deadline);
+        if (!deadline && !lane->hang_up_at)
+            lane->hang_up_at = clock_now() + WITHDRAWAL_GRACE;
+        first = MIN(first, deadline ? deadline : lane->hang_up_at);
     }
     return first;
 }

@@ -15,7 +15,8 @@ struct chunk *in_flight_find(const struct lane *lane, uint64_t id);
 
 void in_flight_remove(struct lane *lane, struct chunk *chunk);
 
-/* When the first of their jobs times out; NEVER if there are none. */
-nanos in_flight_deadline(const struct lane *lane);
+/* When the first of their jobs times out, or the wait for a withdrawn one ends; NEVER if there are
+ * none. */
+nanos in_flight_deadline(struct lane *lane);
 
 #endif

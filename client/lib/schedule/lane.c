@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "client/lib/interruption.h"
 #include "client/lib/schedule/in_flight.h"
 #include "client/lib/schedule/outcomes.h"
 #include "common/error.h"
@@ -268,9 +269,9 @@ static void sleep_until(struct lane *lane, nanos deadline, int wake_fd)
         eventfd_read(wake_fd, &(eventfd_t){0});
 }
 
-/* Takes news, or else waits until there may be something to do. `wake_fd` is -1 for a borrowed
- * lane. */
-static void await_news(struct lane *lane, nanos now, int wake_fd)
+/* Takes news, or else waits until there may be something to do, or `latest`. `wake_fd` is -1 for a
+ * borrowed lane. */
+static void await_news(struct lane *lane, nanos now, nanos latest, int wake_fd)
 {
     struct scheduler *scheduler = lane->scheduler;
     nanos expiry = scheduler_expire(scheduler, now);
@@ -281,7 +282,7 @@ static void await_news(struct lane *lane, nanos now, int wake_fd)
     nanos watch = lane->connection && is_waiting(lane) ? watch_silence(lane, now) : NEVER;
     bool spins = shares_memory(lane) && lane->chunk_count && now >= lane->resume_at;
     if (!spins || !spin_until(&lane->news_spinner, has_news_or_call, lane)) {
-        sleep_until(lane, MIN(MIN(watch, expiry), again), wake_fd);
+        sleep_until(lane, MIN(MIN(watch, expiry), MIN(again, latest)), wake_fd);
         if (spins)
             spin_woke(&lane->news_spinner);
     }
@@ -292,12 +293,13 @@ static void await_news(struct lane *lane, nanos now, int wake_fd)
 
 void lane_drive(struct lane *lane, struct job *job)
 {
+    nanos latest = interruption_due(lane->scheduler->settings);
     catch_up(lane);
     while (!job->done) {
         nanos now = timeout_tick(&lane->scheduler->timeout);
-        if (!send_chunks(lane, job, now) || !lane->chunk_count)
+        if (now >= latest || !send_chunks(lane, job, now) || !lane->chunk_count)
             break;
-        await_news(lane, now, -1);
+        await_news(lane, now, latest, -1);
     }
     scheduler_hand_back(lane->scheduler, lane);
 }
@@ -330,7 +332,7 @@ static void work(struct lane *lane)
             if (sending) /* work came in between */
                 continue;
         }
-        await_news(lane, now, lane->wake_fd);
+        await_news(lane, now, NEVER, lane->wake_fd);
     }
 }
 

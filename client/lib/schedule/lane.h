@@ -53,6 +53,7 @@ struct lane {
     struct silence silence;
     unsigned silences_known; /* the client's count when the worker last answered a hello */
     nanos greeted_at, move_at;
+    nanos hang_up_at; /* for the chunks of a withdrawn job; 0 until it has seen one in flight */
     struct spinner news_spinner, call_spinner;
     nanos pause, resume_at;
     unsigned jitter; /* the state of rand_r */
@@ -64,7 +65,8 @@ gpusum_status lane_start(struct lane *lane, struct blocks *blocks, int stop_fd, 
 /* Waits for the thread, and hands the lane's chunks back to the scheduler. */
 void lane_join(struct lane *lane);
 
-/* Drives a borrowed lane for one job, for as long as all goes well, and hands the lane back. */
+/* Drives a borrowed lane for one job, for as long as all goes well and it is not time to ask about
+ * an interruption. Then it hands the lane back. */
 void lane_drive(struct lane *lane, struct job *job);
 
 #endif

@@ -113,6 +113,12 @@ struct lane *lane_pool_lend(struct lane_pool *pool, struct wake_list *wake)
     return lent;
 }
 
+void lane_pool_wake_all(const struct lane_pool *pool)
+{
+    for (unsigned i = 0; i < pool->count; i++)
+        eventfd_write(pool->lanes[i].wake_fd, 1);
+}
+
 void wake_lanes(const struct wake_list *wake)
 {
     for (unsigned i = 0; i < wake->count; i++)

@@ -38,4 +38,7 @@ struct lane *lane_pool_lend(struct lane_pool *pool, struct wake_list *wake);
 
 void wake_lanes(const struct wake_list *wake);
 
+/* Has the lanes at work look again at what they wait for. It needs no lock. */
+void lane_pool_wake_all(const struct lane_pool *pool);
+
 #endif

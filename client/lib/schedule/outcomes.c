@@ -100,12 +100,14 @@ gpusum_status outcome_of_reply(struct lane *lane, const struct incoming *incomin
     return GPUSUM_OK;
 }
 
-static enum exposure find_exposure(struct lane *lane, const struct chunk *chunk)
+static enum exposure find_exposure(struct lane *lane, const struct chunk *chunk, nanos lost_at)
 {
     struct block *out = chunk_block(chunk, chunk->jobs[0]->spec.operands);
     if (!out)
         return UNTOUCHED;
     nanos deadline = scheduler_deadline(lane->scheduler, chunk);
+    if (!deadline)
+        deadline = lost_at + WITHDRAWAL_STOP;
     enum exposure exposure =
         lane->connection->transport->exposure(lane->connection, chunk, deadline);
     timeout_was_waiting(&lane->scheduler->timeout, deadline);
@@ -115,11 +117,11 @@ static enum exposure find_exposure(struct lane *lane, const struct chunk *chunk)
 }
 
 /* GPUSUM_OK if a lost chunk may be sent again. */
-static gpusum_status check_repeatable(struct lane *lane, const struct chunk *chunk,
+static gpusum_status check_repeatable(struct lane *lane, const struct chunk *chunk, nanos lost_at,
                                       const gpusum_error *cause, gpusum_error *err)
 {
     const char *name = lane->route.endpoint->name;
-    enum exposure exposure = find_exposure(lane, chunk);
+    enum exposure exposure = find_exposure(lane, chunk, lost_at);
     if (cause->status == GPUSUM_PROTOCOL)
         return FAIL(err, GPUSUM_PROTOCOL, "%s: %s", name, cause->message);
     if (exposure == MAY_STILL_WRITE)
@@ -132,15 +134,24 @@ static gpusum_status check_repeatable(struct lane *lane, const struct chunk *chu
     return GPUSUM_OK;
 }
 
-void outcome_of_loss(struct lane *lane, const gpusum_error *cause)
+static void lose(struct lane *lane, struct chunk *chunk, nanos lost_at, const gpusum_error *cause)
 {
     struct receipt receipt = {lane, CHUNK_LOST, NULL};
-    LIST_EACH (struct chunk, chunk, &lane->chunks, link) {
-        in_flight_remove(lane, chunk);
-        gpusum_error err;
-        if (check_repeatable(lane, chunk, cause, &err))
-            scheduler_settle(lane->scheduler, chunk, receipt, &err, NULL);
-        else
-            scheduler_park(lane->scheduler, chunk, receipt);
-    }
+    in_flight_remove(lane, chunk);
+    gpusum_error err;
+    if (check_repeatable(lane, chunk, lost_at, cause, &err))
+        scheduler_settle(lane->scheduler, chunk, receipt, &err, NULL);
+    else
+        scheduler_park(lane->scheduler, chunk, receipt);
+}
+
+/* Withdrawn chunks go first, since any other may wait for its worker until the timeout. */
+void outcome_of_loss(struct lane *lane, const gpusum_error *cause)
+{
+    nanos now = clock_now();
+    LIST_EACH (struct chunk, chunk, &lane->chunks, link)
+        if (scheduler_is_withdrawn(lane->scheduler, chunk->jobs[0]))
+            lose(lane, chunk, now, cause);
+    LIST_EACH (struct chunk, chunk, &lane->chunks, link)
+        lose(lane, chunk, now, cause);
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/lib/interruption.h"
 #include "common/error.h"
 
 /* The lanes start on a large batch while the rest of it is being added. */
@@ -23,15 +24,20 @@ gpusum_status scheduler_open(struct scheduler *scheduler, const struct settings 
     return lane_pool_open(&scheduler->pool, settings, scheduler, err);
 }
 
+static const gpusum_error withdrawn = {GPUSUM_WITHDRAWN, .message = "the job was withdrawn"};
+
 static void enter_backlog(struct scheduler *scheduler, struct job *job, bool urgent);
 
 static void complete_if_done(struct scheduler *scheduler, struct job *job)
 {
     if (job->chunks || job->issued < job->count)
         return;
-    if (job_push(job) && !scheduler->closing && push_advance(job)) {
-        enter_backlog(scheduler, job, true);
-        return;
+    while (job_push(job) && !scheduler->closing && push_advance(job)) {
+        if (!scheduler_is_withdrawn(scheduler, job)) {
+            enter_backlog(scheduler, job, true);
+            return;
+        }
+        job_fail(job, &withdrawn);
     }
     job_warn_of_unsafe_output(job);
     job_release(job);
@@ -62,7 +68,7 @@ static void complete_pack(struct scheduler *scheduler, struct chunk *pack)
 
 static void fail_job(struct scheduler *scheduler, struct job *job, const gpusum_error *cause)
 {
-    job_fail(job, cause);
+    job_fail(job, scheduler_is_withdrawn(scheduler, job) ? &withdrawn : cause);
     backlog_withdraw(&scheduler->backlog, job);
     complete_if_done(scheduler, job);
 }
@@ -87,7 +93,8 @@ static bool is_moot(const struct chunk *chunk)
 
 static nanos job_deadline(const struct scheduler *scheduler, const struct job *job)
 {
-    return timeout_of_job(&scheduler->timeout, job->since);
+    return scheduler_is_withdrawn(scheduler, job) ? 0
+                                                  : timeout_of_job(&scheduler->timeout, job->since);
 }
 
 nanos scheduler_deadline(const struct scheduler *scheduler, const struct chunk *chunk)
@@ -170,7 +177,10 @@ static void add_job(struct scheduler *scheduler, struct job *job, bool urgent)
 {
     if (job->count)
         enter_backlog(scheduler, job, urgent);
-    complete_if_done(scheduler, job);
+    if (scheduler_is_withdrawn(scheduler, job))
+        fail_job(scheduler, job, &withdrawn);
+    else
+        complete_if_done(scheduler, job);
 }
 
 gpusum_status scheduler_submit(struct scheduler *scheduler, struct link *jobs, size_t count,
@@ -213,20 +223,42 @@ struct lane *scheduler_post(struct scheduler *scheduler, struct job *job, bool m
     return lane;
 }
 
+void scheduler_withdraw(struct scheduler *scheduler, struct job *job)
+{
+    pthread_mutex_lock(&scheduler->lock);
+    if (job)
+        job->withdrawn = true;
+    else
+        scheduler->withdrawn_at = clock_now();
+    fail_backlog(scheduler, 0, &withdrawn);
+    pthread_mutex_unlock(&scheduler->lock);
+    lane_pool_wake_all(&scheduler->pool);
+}
+
 static bool is_done(const void *job)
 {
     return ((const struct job *)job)->done;
 }
 
+static bool await_until(struct scheduler *scheduler, struct job *job, nanos deadline)
+{
+    pthread_mutex_lock(&scheduler->lock);
+    while (!job->done && cond_wait_until(job->caller, &scheduler->lock, deadline))
+        ;
+    bool done = job->done;
+    pthread_mutex_unlock(&scheduler->lock);
+    return done;
+}
+
 void scheduler_await(struct scheduler *scheduler, struct job *job)
 {
+    const struct settings *settings = scheduler->settings;
     static _Thread_local struct spinner spinner;
     bool sleeps = !job->done && scheduler->any_moved && !spin_until(&spinner, is_done, job);
     /* The lock is taken even so, since whoever completed the job may still be using it. */
-    pthread_mutex_lock(&scheduler->lock);
-    while (!job->done)
-        pthread_cond_wait(job->caller, &scheduler->lock);
-    pthread_mutex_unlock(&scheduler->lock);
+    while (!await_until(scheduler, job, job->withdrawn ? NEVER : interruption_due(settings)))
+        if (interruption_wanted(settings))
+            scheduler_withdraw(scheduler, job);
     if (sleeps)
         spin_woke(&spinner);
 }
@@ -363,6 +395,8 @@ void scheduler_park(struct scheduler *scheduler, struct chunk *chunk, struct rec
         unpack(scheduler, chunk, true);
     } else if (is_moot(chunk)) {
         end_chunk(scheduler, chunk, NULL);
+    } else if (scheduler_is_withdrawn(scheduler, chunk->jobs[0])) {
+        end_chunk(scheduler, chunk, &withdrawn);
     } else {
         backlog_park(&scheduler->backlog, chunk);
         expect_expiry(scheduler, scheduler_deadline(scheduler, chunk));

@@ -18,8 +18,9 @@ struct scheduler {
     struct timeout timeout;
     pthread_mutex_t dialling; /* see dealer_open */
     atomic_bool closing;
-    atomic_bool any_moved;     /* some lane has moved to shared memory, ever */
-    _Atomic nanos next_expiry; /* nothing in the backlog times out before this */
+    atomic_bool any_moved;      /* some lane has moved to shared memory, ever */
+    _Atomic nanos withdrawn_at; /* the jobs that were submitted before this are withdrawn */
+    _Atomic nanos next_expiry;  /* nothing in the backlog times out before this */
 
     pthread_mutex_t lock;
     struct backlog backlog;
@@ -46,7 +47,16 @@ gpusum_status scheduler_submit(struct scheduler *scheduler, struct link *jobs, s
 struct lane *scheduler_post(struct scheduler *scheduler, struct job *job, bool may_lend);
 void scheduler_await(struct scheduler *scheduler, struct job *job);
 
+/* Gives up a job that has a `caller`, or with NULL all that have been submitted. No more of it is
+ * sent, and the lanes wait only briefly for its chunks in flight. */
+void scheduler_withdraw(struct scheduler *scheduler, struct job *job);
+
 /* For lanes. */
+
+static inline bool scheduler_is_withdrawn(const struct scheduler *scheduler, const struct job *job)
+{
+    return job->caller ? job->withdrawn : job->since < scheduler->withdrawn_at;
+}
 
 /* The next chunk, of `only` unless that is NULL; or NULL. */
 struct chunk *scheduler_take(struct scheduler *scheduler, struct lane *lane, struct job *only);
@@ -80,7 +90,7 @@ void scheduler_stand_down(struct scheduler *scheduler, struct lane *lane);
  * nonsense, the backlog fails at once. */
 void scheduler_report(struct scheduler *scheduler, struct lane *lane, const gpusum_error *trouble);
 
-/* When a chunk's jobs time out, unless there is progress first. */
+/* When a chunk's jobs time out, unless there is progress first; 0 if they are withdrawn. */
 nanos scheduler_deadline(const struct scheduler *scheduler, const struct chunk *chunk);
 
 /* Fails what has timed out in the backlog, and returns when to call again. */
