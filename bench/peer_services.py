@@ -38,7 +38,7 @@ def cupy_add(a: Array, b: Array) -> Array:
     return c
 
 
-def torch_add(a: Any, b: Any) -> Any:  # noqa: ANN401 (tensors)
+def torch_add(a: Any, b: Any) -> Any:
     import torch
 
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -94,7 +94,7 @@ def flight_server(ports: Ports) -> None:
     from pyarrow import flight
 
     class Server(flight.FlightServerBase):  # type: ignore[misc]
-        def do_exchange(self, context: Any, descriptor: Any, reader: Any, writer: Any) -> None:  # noqa: ANN401
+        def do_exchange(self, context: Any, descriptor: Any, reader: Any, writer: Any) -> None:
             writer.begin(pa.schema([("c", pa.float32())]))
             for chunk in reader:
                 c = cupy_add(*(column.to_numpy() for column in chunk.data.columns))

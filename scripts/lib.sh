@@ -10,7 +10,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
     for_python=(ca-certificates python3-venv)
     to_build=(build-essential cmake pkg-config libconfig-dev libjansson-dev libmicrohttpd-dev
         libsystemd-dev libzmq3-dev zlib1g-dev)
-    to_test=(libcmocka-dev)
+    for_python_package=(python3-dev)
+    to_test=(libcmocka-dev "${for_python_package[@]}")
     to_fuzz=(clang-14 libclang-rt-14-dev)
     to_lint=(clang-format-14 clang-tidy-14 git shellcheck)
     to_package=(file patchelf)
@@ -114,6 +115,15 @@ run_pytest() {
     local processes=$((2 * $(nproc)))
     processes=${GPUSUM_TEST_PROCESSES:-$((processes < 8 ? processes : 8))}
     GPUSUM_BUILD=$1 .venv/bin/pytest --numprocesses="$processes" "${@:2}"
+}
+
+# check_self_contained FOLDER FILE...: beside FOLDER's libraries they may use only the C and C++
+# runtimes.
+check_self_contained() {
+    if ldd "${@:2}" | grep '=>' | grep -v "$1" |
+        grep -vE '^\s*lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so'; then
+        die "$1 lacks those libraries"
+    fi
 }
 
 # Makes the folder $scratch. On exit it goes, and so does a worker from start_worker.

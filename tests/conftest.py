@@ -97,3 +97,11 @@ def start_worker(keep):
 def connect(keep):
     """Makes library clients, with Client's arguments, and closes them after the test."""
     return lambda endpoints, **options: keep(library.Client(endpoints, **options))
+
+
+@pytest.fixture
+def python_client(keep, cpu_worker):
+    """A client of the Python package, on the shared worker."""
+    from harness.package import gpusum  # here, since importing it may skip
+
+    return keep(gpusum.connect(cpu_worker.ipc, timeout=60))

@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("GPUSUM_BUILD", ROOT / "build")).resolve()
 BIN = BUILD / "bin"
 LIBRARY = BUILD / "lib" / "libgpusum.so"
+PYTHON_PATH = BUILD / "lib" / "python"  # holds the package, if the build has made it
 
 Value = TypeVar("Value")
 

@@ -1,0 +1,141 @@
+"""Jobs that run in the background, and their futures."""
+
+import concurrent.futures
+import os
+import threading
+import traceback
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from gpusum import _native
+from gpusum._errors import InvalidError
+
+Result = TypeVar("Result")
+
+
+class Future(concurrent.futures.Future[Result]):
+    """The outcome of a submitted job. It is a concurrent.futures.Future that can also be awaited.
+
+    The job has begun, so cancel() does nothing. Ctrl-C in result() or exception() withdraws all
+    that the client has submitted, as Client.withdraw() does.
+    """
+
+    def __init__(self, background: "Background") -> None:
+        super().__init__()
+        self._background = background
+        self.set_running_or_notify_cancel()
+
+    def result(self, timeout: float | None = None) -> Result:
+        with self._background.waiting():
+            return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        with self._background.waiting():
+            return super().exception(timeout)
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        import asyncio  # here, since it is slow to import
+
+        return asyncio.wrap_future(self).__await__()
+
+
+class Background:
+    """A client's submitted jobs. While there are any, a thread completes their futures. It is no
+    daemon, so the interpreter's exit waits for them."""
+
+    def __init__(self, client: _native.Handle) -> None:
+        self._client: _native.Handle | None = client
+        self._process = os.getpid()
+        self._changed = threading.Condition()  # which guards the rest
+        self._thread: threading.Thread | None = None
+        self._has_news = False  # jobs were submitted since the thread last looked
+        self._closed = False
+
+    def submit(
+        self,
+        jobs: Sequence[tuple[object, Callable[[], Any]]],
+        start: Callable[[tuple["_native.Holder", ...]], None],
+    ) -> list[Future[Any]]:
+        """Each job comes with what to call for its result. `start` hands them to the library."""
+        holders = tuple((job, finish, Future[Any](self)) for job, finish in jobs)
+        with self.waiting(), self._changed:
+            if self._closed:
+                raise InvalidError("the client is closed")
+            self._has_news = True
+            if not self._thread:
+                thread = threading.Thread(
+                    target=self._run, args=[self._client], name="gpusum-futures", daemon=False
+                )
+                thread.start()
+                self._thread = thread
+            start(holders)
+            return [future for *_, future in holders]
+
+    def withdraw(self) -> None:
+        """It goes on until there are no jobs, so it also withdraws those that come meanwhile."""
+        self._check_process()
+        with self._changed:
+            while self._thread and self._client:
+                _native.withdraw(self._client)
+                if self._changed.wait_for(self._nothing_to_wait_for, 0.1):
+                    break
+
+    def close(self, withdraws: bool) -> None:
+        if self._process != os.getpid():
+            return
+        self._closed = True
+        try:
+            if withdraws:
+                self.withdraw()
+            with self.waiting(), self._changed:
+                self._changed.wait_for(self._nothing_to_wait_for)
+        finally:
+            self._client = None
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Ctrl-C leaves this block only once the library has let go of every array."""
+        self._check_process()
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.withdraw()
+            raise
+
+    def _check_process(self) -> None:
+        if self._process != os.getpid():
+            raise InvalidError("a client and its futures do not cross fork(); connect anew")
+
+    def _nothing_to_wait_for(self) -> bool:
+        """A future's callback runs on the thread, which cannot wait for itself."""
+        return self._thread in (None, threading.current_thread())
+
+    def _run(self, client: _native.Handle) -> None:
+        while self._take_news():
+            while outcomes := _native.collect(client):
+                for (_, finish, future), error in outcomes:
+                    _complete(future, finish, error)
+
+    def _take_news(self) -> bool:
+        with self._changed:
+            had_news, self._has_news = self._has_news, False
+            if not had_news:
+                self._thread = None
+                self._changed.notify_all()
+            return had_news
+
+
+def _complete(future: Future[Any], finish: Callable[[], Any], error: Exception | None) -> None:
+    try:
+        result = None if error else finish()
+    except Exception as failure:
+        error = failure
+    # A callback may raise even SystemExit, and the other futures must still be completed.
+    try:
+        if error:
+            future.set_exception(error)
+        else:
+            future.set_result(result)
+    except BaseException:
+        traceback.print_exc()

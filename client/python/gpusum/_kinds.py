@@ -1,0 +1,131 @@
+"""The kinds of array: how to reach the memory of each, and how to give a result of that kind."""
+
+import array
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusum import _native
+from gpusum._elements import BFLOAT16, STORAGE, element_of
+from gpusum._errors import WrongTypeError
+
+Values = NDArray[Any]
+
+
+class Memory:
+    """Memory at an address, in a form that numpy.asarray takes. Each view keeps `owner` alive."""
+
+    def __init__(
+        self,
+        owner: object,
+        address: int,
+        element: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...] | None = None,
+        writable: bool = True,
+    ) -> None:
+        self.owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address or 1, not writable),  # an empty array may have none
+            "typestr": STORAGE[element].str,
+            "shape": shape,
+            "strides": strides,
+        }
+
+
+class Kind:
+    """NumPy's arrays and scalars. The other kinds say where they differ."""
+
+    def view(self, x: Any) -> _native.Array | None:
+        """The quick way to the memory of `x`. None if that takes `values`."""
+        return _native.view_buffer(x)
+
+    def values(self, x: Any) -> tuple[Values, int]:
+        """A NumPy array of `x` in any layout, and its element type."""
+        values = np.asarray(x)
+        if isinstance(x, np.generic):  # writing to this copy would not change the scalar
+            values.flags.writeable = False
+        return values, element_of(values.dtype)
+
+    def written(self, x: Any, values: Values | None) -> Any:
+        """Gives `x`, once its view has been written, or else its `values`."""
+        return x
+
+    def wrap(self, values: Values, element: int, like: Any) -> Any:
+        """A result of this kind. `like` is an operand, or None."""
+        if element != BFLOAT16:
+            return values
+        try:
+            import ml_dtypes
+        except ImportError:
+            raise WrongTypeError("a NumPy array of bfloat16 needs the package ml_dtypes") from None
+        return values.view(ml_dtypes.bfloat16)
+
+
+class Buffer(Kind):
+    """Anything with the buffer protocol."""
+
+    def view(self, x: Any) -> None:
+        return None
+
+    def values(self, x: Any) -> tuple[Values, int]:
+        try:
+            buffer = memoryview(x)
+        except TypeError:
+            raise WrongTypeError(
+                f"{type(x).__name__!r} is not an array: it has neither a buffer nor DLPack"
+            ) from None
+        return super().values(np.asarray(buffer))
+
+    def wrap(self, values: Values, element: int, like: Any) -> Any:
+        if isinstance(like, array.array) and values.dtype.char in array.typecodes:
+            return array.array(values.dtype.char, values.tobytes())
+        if isinstance(like, memoryview) and element != BFLOAT16:
+            return values.data
+        return super().wrap(values, element, like)
+
+
+class DLPack(Buffer):
+    """Anything with DLPack. Results are of the operand's library if it follows the array API."""
+
+    def values(self, x: Any) -> tuple[Values, int]:
+        try:
+            capsule = x.__dlpack__(max_version=(1, 0))
+        except TypeError:  # which is how the first version of DLPack says so
+            capsule = x.__dlpack__()
+        address, element, shape, strides, writable = _native.describe_capsule(capsule)
+        return np.asarray(Memory(capsule, address, element, shape, strides, writable)), element
+
+    def wrap(self, values: Values, element: int, like: Any) -> Any:
+        result = super().wrap(values, element, like)
+        has_library = hasattr(like, "__array_namespace__")
+        return like.__array_namespace__().asarray(result) if has_library else result
+
+
+NUMPY = Kind()
+
+
+def torch_kind() -> Kind:
+    from gpusum._torch import TORCH
+
+    return TORCH
+
+
+class KindsByClass(dict[type, Kind]):
+    """It remembers only NumPy's and PyTorch's classes, since others may be made without end."""
+
+    def __missing__(self, cls: type) -> Kind:
+        if issubclass(cls, np.ndarray | np.generic):
+            if hasattr(cls, "mask"):
+                raise WrongTypeError("a masked array would lose its mask; use its filled() values")
+            return self.setdefault(cls, NUMPY)
+        torch = sys.modules.get("torch")  # nobody has a tensor before importing it
+        if torch and issubclass(cls, torch.Tensor):
+            return self.setdefault(cls, torch_kind())
+        return DLPack() if hasattr(cls, "__dlpack__") else Buffer()
+
+
+KINDS = KindsByClass()

@@ -1,0 +1,110 @@
+/* Clients, their blocks, and the completions of what they submit. */
+#include "client/python/native/functions.h"
+
+#include <stdlib.h>
+
+#include "client/python/native/calls.h"
+#include "client/python/native/errors.h"
+#include "client/python/native/handle.h"
+#include "common/util.h"
+
+static void free_client(struct handle *client)
+{
+    gpusum_close(client->pointer);
+}
+
+static void free_block(struct handle *block)
+{
+    gpusum_free(block->client->pointer, block->pointer, NULL);
+}
+
+const struct handle_kind client_kind = {"client", free_client};
+static const struct handle_kind block_kind = {"block", free_block};
+
+FUNCTION(open_client)
+{
+    const char *endpoints;
+    gpusum_options options = {.size = sizeof options, .interrupted = call_is_interrupted};
+    struct handle *client;
+    if (!PyArg_ParseTuple(args, "zdzzin", &endpoints, &options.timeout, &options.key_file,
+                          &options.worker_key_file, &options.lanes, &options.chunk_size) ||
+        !(client = handle_new(&client_kind, NULL)))
+        return NULL;
+    options.context = client;
+    gpusum_error err;
+    WITHOUT_GIL(gpusum_connect((gpusum_client **)&client->pointer, endpoints, &options, &err));
+    return handle_or_raise(client, &err);
+}
+
+FUNCTION(end_calls)
+{
+    struct handle *client;
+    if (!PyArg_ParseTuple(args, "O&", to_client, &client))
+        return NULL;
+    client->closed = true;
+    Py_RETURN_NONE;
+}
+
+FUNCTION(info)
+{
+    struct handle *client;
+    if (!PyArg_ParseTuple(args, "O&", to_client, &client))
+        return NULL;
+    char *json;
+    gpusum_error err;
+    WITHOUT_GIL(gpusum_info(client->pointer, &json, &err));
+    PyObject *text = call_failed(&err) ? NULL : PyBytes_FromString(json);
+    free(json);
+    return text;
+}
+
+FUNCTION(alloc)
+{
+    struct handle *client, *block;
+    Py_ssize_t bytes;
+    if (!PyArg_ParseTuple(args, "O&n", to_client, &client, &bytes) ||
+        !(block = handle_new(&block_kind, client)))
+        return NULL;
+    gpusum_error err;
+    WITHOUT_GIL(gpusum_alloc(client->pointer, bytes, &block->pointer, &err));
+    return handle_or_raise(block, &err)
+               ? Py_BuildValue("NN", block, PyLong_FromVoidPtr(block->pointer))
+               : NULL;
+}
+
+/* The tag of a submitted job is a reference to whatever keeps its arrays alive. It ends here. */
+FUNCTION(collect)
+{
+    struct handle *client;
+    if (!PyArg_ParseTuple(args, "O&", to_client, &client))
+        return NULL;
+    gpusum_completion completions[32];
+    size_t count;
+    WITHOUT_GIL(gpusum_wait(client->pointer, completions, COUNT_OF(completions), &count, -1, NULL));
+    PyObject *outcomes = PyTuple_New(count);
+    for (size_t i = 0; outcomes && i < count; i++)
+        fill_tuple(&outcomes, i,
+                   Py_BuildValue("NN", (PyObject *)completions[i].tag,
+                                 exception_of(&completions[i].error)));
+    return outcomes;
+}
+
+FUNCTION(withdraw)
+{
+    struct handle *client;
+    if (!PyArg_ParseTuple(args, "O&", to_client, &client))
+        return NULL;
+    gpusum_error err;
+    WITHOUT_GIL(gpusum_withdraw(client->pointer, &err));
+    return none_or_raise(&err);
+}
+
+PyMethodDef client_functions[] = {
+    {"open_client", open_client, METH_VARARGS, NULL},
+    {"end_calls", end_calls, METH_VARARGS, NULL},
+    {"info", info, METH_VARARGS, NULL},
+    {"alloc", alloc, METH_VARARGS, NULL},
+    {"collect", collect, METH_VARARGS, NULL},
+    {"withdraw", withdraw, METH_VARARGS, NULL},
+    {0},
+};
