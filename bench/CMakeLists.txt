@@ -4,3 +4,6 @@ if(GPUSUM_HAVE_CUDA)
   target_link_libraries(kernel_bench PRIVATE kernels_cuda)
   target_link_options(kernel_bench PRIVATE LINKER:--exclude-libs,ALL)
 endif()
+
+add_library(c_loops MODULE c_loops.c)
+target_link_libraries(c_loops PRIVATE gpusum_static)

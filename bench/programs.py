@@ -17,12 +17,21 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for the h
 
 from harness import programs
 from harness.process import WorkerProcess, free_port, has_gpu
-from harness.programs import BIN, BUILD, wait_for
+from harness.programs import BIN, BUILD, PYTHON_PATH, wait_for
 from harness.usage import cpu_seconds
 from report import CannotRun, Figure
 
 # What the other modules here take from the tests' harness.
-__all__ = ["BIN", "BUILD", "WorkerProcess", "cpu_seconds", "free_port", "has_gpu", "wait_for"]
+__all__ = [
+    "BIN",
+    "BUILD",
+    "PYTHON_PATH",
+    "WorkerProcess",
+    "cpu_seconds",
+    "free_port",
+    "has_gpu",
+    "wait_for",
+]
 
 HERE = Path(__file__).resolve().parent
 PATIENCE = 180  # seconds, for any one program

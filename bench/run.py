@@ -69,6 +69,27 @@ def more_files(plan: Plan) -> Results:
     return other_cases(plan)
 
 
+def python(plan: Plan) -> Results:
+    """The Python package beside C, for pairs, pushes and all-reduce."""
+    from python_calls import beside_c  # here, since the build may have no package
+
+    return beside_c(plan)
+
+
+def state_dict(plan: Plan) -> Results:
+    """A push of 1,000 tensors from Python, beside one of a flat array."""
+    import python_calls
+
+    return python_calls.state_dict(plan)
+
+
+def ddp(plan: Plan) -> Results:
+    """A step of DistributedDataParallel through the package's hook, beside gloo."""
+    from python_calls import training
+
+    return training(plan)
+
+
 SECTIONS: dict[str, Callable[[Plan], Results]] = {
     "hardware": hardware,
     "local": same_host.local,
@@ -83,6 +104,9 @@ SECTIONS: dict[str, Callable[[Plan], Results]] = {
     "shared": shared_memory.speed,
     "bits": shared_memory.same_bits,
     "kernels": kernels,
+    "python": python,
+    "state-dict": state_dict,
+    "ddp": ddp,
     "curve": costs.curve,
     "metrics": costs.metrics,
     "types": sweep.types,
