@@ -71,7 +71,7 @@ def verdict(goal: str, met: bool) -> str:
 
 
 def at_least(ratio: float, goal: float) -> str:
-    return verdict(f"at least {goal:g}x", ratio >= goal)
+    return verdict(f"at least {goal:.3g}x", ratio >= goal)
 
 
 class Targets(Table):

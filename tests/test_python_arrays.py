@@ -179,6 +179,7 @@ INVALID, WRONG_TYPE = gpusum.InvalidError, gpusum.WrongTypeError
         ([ONES > 0] * 2, {}, WRONG_TYPE, "bool arrays cannot be summed"),
         ([ONES.astype(object)] * 2, {}, WRONG_TYPE, "element type object"),
         ([ONES.astype("m8[s]")] * 2, {}, WRONG_TYPE, "element type timedelta64"),
+        ([np.timedelta64(1, "s")] * 2, {}, WRONG_TYPE, "element type timedelta64"),
         ([ONES.astype(np.longdouble)] * 2, {}, WRONG_TYPE, "element type float128"),
         ([np.zeros(4, "f4,f4")] * 2, {}, WRONG_TYPE, "element type void64"),
         ([ONES] * 2, {"dtype": "f4"}, INVALID, "f32 is not a widening of f64"),

@@ -199,15 +199,11 @@ def test_ctrl_c_ends_a_wait_for_others(transport, client):
         group.all_reduce(block)
 
 
-def test_ctrl_c_ends_a_wait_for_a_block(client, worker, monkeypatch):
-    reports = []
-    monkeypatch.setattr("sys.unraisablehook", lambda report: reports.append(report.exc_type))
-    block = client.empty(1000, "f4")
+def test_ctrl_c_ends_a_wait_for_a_block(client, worker):
+    blocks = [client.empty(1000, "f4")]
     worker.pause()
     ctrl_c(client.empty, 1000, "f4")
-    with signal_soon():
-        del block
-    assert reports == [KeyboardInterrupt]
+    ctrl_c(blocks.clear)
 
 
 def test_ctrl_c_leaves_other_threads_sums_alone(client, worker):

@@ -86,6 +86,13 @@ def test_a_worker_ends_with_its_parent_and_not_before(home, ending):
     wait_for(lambda: not is_running(pid) and not any(home.iterdir()), "the worker to go")
 
 
+def test_a_worker_ends_with_its_supervisor(home):
+    with gpusum.worker() as worker:
+        supervisor = Path(f"/proc/{worker.pid}/stat").read_text().rpartition(")")[2].split()[1]
+        os.kill(int(supervisor), signal.SIGKILL)
+        wait_for(lambda: not is_running(worker.pid), "the worker to go")
+
+
 def test_no_worker_is_an_error_that_names_the_endpoint(monkeypatch):
     monkeypatch.setenv("GPUSUM_ENDPOINT", f"tcp://127.0.0.1:{free_port()}")
     with pytest.raises(TimeoutError, match=os.environ["GPUSUM_ENDPOINT"]):

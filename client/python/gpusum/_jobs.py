@@ -38,7 +38,9 @@ def prepare(
     lasting: bool = False,
 ) -> tuple["_native.Job", Callable[[], Any]]:
     """The job, and what to call for its result once it has succeeded."""
-    operands = tuple([operand(x, lasting) for x in arrays])
+    operands = []
+    for x in arrays:  # a comprehension would cost a call
+        operands.append(operand(x, lasting))
     if not operands:
         raise InvalidError("there is nothing to sum")
     element = operands[0].element if dtype is None else element_of(dtype)
@@ -51,7 +53,7 @@ def prepare(
                 f"the output is {NAMES[result.element]}, but the sum is {NAMES[element]}"
             )
     factors = None if weights is None else operand(np.array(read_weights(weights)))
-    return (operands, result, factors, mean, overflow_mode(overflow)), finish
+    return (tuple(operands), result, factors, mean, overflow_mode(overflow)), finish
 
 
 def check_independent(jobs: Sequence["_native.Job"]) -> None:

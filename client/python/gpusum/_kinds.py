@@ -2,6 +2,7 @@
 
 import array
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Memory:
         self.owner = owner
         self.__array_interface__ = {
             "version": 3,
-            "data": (address or 1, not writable),  # an empty array may have none
+            "data": (address or int(0 in shape), not writable),  # an empty array may have none
             "typestr": STORAGE[element].str,
             "shape": shape,
             "strides": strides,
@@ -37,11 +38,10 @@ class Memory:
 
 
 class Kind:
-    """NumPy's arrays and scalars. The other kinds say where they differ."""
+    """As it stands, it is for NumPy's scalars. The other kinds say where they differ."""
 
-    def view(self, x: Any) -> _native.Array | None:
-        """The quick way to the memory of `x`. None if that takes `values`."""
-        return _native.view_buffer(x)
+    # The quick way to the memory of an array. It gives None where that takes `values`.
+    view: Callable[[Any], _native.Array | None] = staticmethod(lambda _: None)
 
     def values(self, x: Any) -> tuple[Values, int]:
         """A NumPy array of `x` in any layout, and its element type."""
@@ -65,11 +65,12 @@ class Kind:
         return values.view(ml_dtypes.bfloat16)
 
 
+class NumPy(Kind):
+    view = staticmethod(_native.view_buffer)
+
+
 class Buffer(Kind):
     """Anything with the buffer protocol."""
-
-    def view(self, x: Any) -> None:
-        return None
 
     def values(self, x: Any) -> tuple[Values, int]:
         try:
@@ -105,7 +106,7 @@ class DLPack(Buffer):
         return like.__array_namespace__().asarray(result) if has_library else result
 
 
-NUMPY = Kind()
+NUMPY: Kind = NumPy()
 
 
 def torch_kind() -> Kind:
@@ -118,7 +119,9 @@ class KindsByClass(dict[type, Kind]):
     """It remembers only NumPy's and PyTorch's classes, since others may be made without end."""
 
     def __missing__(self, cls: type) -> Kind:
-        if issubclass(cls, np.ndarray | np.generic):
+        if issubclass(cls, np.generic):  # some have a buffer of plain bytes, which would mislead
+            return self.setdefault(cls, Kind())
+        if issubclass(cls, np.ndarray):
             if hasattr(cls, "mask"):
                 raise WrongTypeError("a masked array would lose its mask; use its filled() values")
             return self.setdefault(cls, NUMPY)

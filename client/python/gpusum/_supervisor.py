@@ -5,6 +5,7 @@ prints the worker's endpoint and process id once that is ready. It stops the wor
 when the owner is no longer its parent.
 """
 
+import ctypes
 import json
 import os
 import select
@@ -17,13 +18,21 @@ from pathlib import Path
 
 TICK = 0.05  # seconds between looks at the owner and the worker
 STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+PR_SET_PDEATHSIG = 1
+
+
+def end_with_parent() -> None:
+    """For when this program is killed too, as by `killall -9 python`."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def supervise(owner: int, command: list[str], endpoint: str) -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
         notices.bind("")  # the worker tells this that it is ready, as it would tell systemd
         environment = os.environ | {"NOTIFY_SOCKET": "@" + notices.getsockname()[1:].decode()}
-        worker = subprocess.Popen(command, stdout=sys.stderr, env=environment)
+        worker = subprocess.Popen(
+            command, stdout=sys.stderr, env=environment, preexec_fn=end_with_parent
+        )
         try:
             while worker.poll() is None and os.getppid() == owner:
                 if select.select([notices], [], [], 0)[0] and b"READY=1" in notices.recv(256):

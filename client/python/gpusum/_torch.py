@@ -14,14 +14,17 @@ from gpusum._kinds import Kind, Values
 PLAIN_CLASSES = frozenset([torch.Tensor, torch.nn.Parameter])
 
 
+def _view(x: Any) -> _native.Array | None:
+    if type(x) not in PLAIN_CLASSES or x.is_neg() or x.is_conj():
+        return None
+    try:
+        return _native.view_capsule(to_dlpack(x))
+    except (RuntimeError, BufferError):  # `values` says why
+        return None
+
+
 class Torch(Kind):
-    def view(self, x: Any) -> _native.Array | None:
-        if type(x) not in PLAIN_CLASSES or x.is_neg() or x.is_conj():
-            return None
-        try:
-            return _native.view_capsule(to_dlpack(x))
-        except (RuntimeError, BufferError):  # `values` says why
-            return None
+    view = staticmethod(_view)
 
     def values(self, x: Any) -> tuple[Values, int]:
         """From here on PyTorch refuses to resize the tensor, as after any call of numpy()."""

@@ -24,7 +24,7 @@ def _config_text(settings: Mapping[str, Any]) -> str:
     def text(value: Any) -> str:
         if isinstance(value, Mapping):
             return f"{{\n{_config_text(value)}}}"
-        return json.dumps(value, ensure_ascii=False, default=os.fspath)
+        return json.dumps(value, ensure_ascii=False, default=os.path.abspath)
 
     return "".join(f"{key} = {text(value)};\n" for key, value in settings.items())
 
@@ -84,6 +84,7 @@ def worker(**settings: Any) -> Worker:
 
     It ends when it is closed or this process ends, however that comes, and leaves no files. Its
     totals end with it. The keywords are the settings of a config file, as in
-    worker(devices=["cpu"], limits={"memory": "4GiB"}). `listen` adds further endpoints.
+    worker(devices=["cpu"], limits={"memory": "4GiB"}). `listen` is a list of further endpoints.
+    A file is given as a Path, or by its full name.
     """
     return Worker(settings)

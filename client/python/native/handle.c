@@ -30,7 +30,24 @@ PyObject *handle_or_raise(struct handle *handle, const gpusum_error *err)
     return (PyObject *)handle;
 }
 
-/* Ctrl-C can end the wait for a worker here, and is then reported as in any destructor. */
+static int raise_again(void *exception)
+{
+    PyErr_SetObject((PyObject *)Py_TYPE((PyObject *)exception), exception);
+    Py_DECREF((PyObject *)exception);
+    return -1;
+}
+
+/* A destructor cannot raise. So what a signal's handler raised in one is raised just after it. */
+static void postpone_exception(void)
+{
+    OWNED PyObject *type = NULL, *traceback = NULL;
+    PyObject *exception;
+    PyErr_Fetch(&type, &exception, &traceback);
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (exception && Py_AddPendingCall(raise_again, exception))
+        Py_DECREF(exception);
+}
+
 static void handle_free(PyObject *self)
 {
     struct handle *handle = (struct handle *)self;
@@ -38,8 +55,7 @@ static void handle_free(PyObject *self)
         PyObject *type, *value, *traceback;
         PyErr_Fetch(&type, &value, &traceback);
         WITHOUT_GIL(handle->kind->free(handle));
-        if (PyErr_Occurred())
-            PyErr_WriteUnraisable(NULL);
+        postpone_exception();
         PyErr_Restore(type, value, traceback);
     }
     Py_XDECREF((PyObject *)handle->client);
