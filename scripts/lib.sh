@@ -117,12 +117,12 @@ run_pytest() {
     GPUSUM_BUILD=$1 .venv/bin/pytest --numprocesses="$processes" "${@:2}"
 }
 
-# check_self_contained FOLDER FILE...: beside FOLDER's libraries they may use only the C and C++
-# runtimes.
+# check_self_contained PATTERN FILE...: they may use only the libraries whose paths match, and the C
+# and C++ runtimes.
 check_self_contained() {
-    if ldd "${@:2}" | grep '=>' | grep -v "$1" |
+    if ldd "${@:2}" | grep '=>' | grep -vE "$1" |
         grep -vE '^\s*lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)\.so'; then
-        die "$1 lacks those libraries"
+        die "those libraries are not bundled"
     fi
 }
 
