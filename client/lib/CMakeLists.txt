@@ -1,5 +1,6 @@
 add_library(gpusum_objects OBJECT
-  blocks.c chunk.c gpusum.c group.c interruption.c job.c push.c senders.c session.c settings.c snapshot.c total.c
+  blocks.c chunk.c gpusum.c group.c interruption.c job.c push.c senders.c session.c
+  settings.c snapshot.c total.c
   schedule/backlog.c schedule/completions.c schedule/dispatcher.c schedule/health.c
   schedule/in_flight.c schedule/lane.c schedule/lane_pool.c
   schedule/outcomes.c schedule/scheduler.c schedule/silence.c schedule/window.c

@@ -13,7 +13,9 @@ bool interruption_wanted(const struct settings *settings)
 {
     if (!settings->interrupted || clock_now() < due)
         return false;
-    bool wanted = settings->interrupted(settings->context);
-    due = wanted ? 0 : clock_now() + INTERVAL;
-    return wanted;
+    due = clock_now() + INTERVAL; /* first, so that the answerer's own calls do not ask at once */
+    if (!settings->interrupted(settings->context))
+        return false;
+    due = 0;
+    return true;
 }
