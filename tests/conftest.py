@@ -4,6 +4,7 @@ import resource
 import pytest
 
 from harness import library, sanitizer
+from harness.adding import Adder
 from harness.worker import Worker, has_gpu
 
 
@@ -64,6 +65,12 @@ def cpu_worker():
     """A shared worker for tests to which the device is of no account."""
     with Worker() as running:
         yield running
+
+
+@pytest.fixture
+def here(tmp_path):
+    """`gpu-sum add` with no worker, for tests to which that is of no account."""
+    return Adder(tmp_path, None)
 
 
 @pytest.fixture

@@ -268,7 +268,7 @@ def test_weights_as_people_type_them(add, text):
         (["--weights=1", "--weights=2"], "twice"),
         (["--weights=1,-1", "--mean"], "sum to zero"),
         (["--weights=" + "1," * 1025], "at most 1024"),
-        (["a"] * 1023, "2 to 1024 files, not 1025"),
+        (["a"] * 1023, "1 to 1024 files, not 1025"),
         (["--out-dtype=float"], "f16 bf16 f32 f64, not 'float'"),
         (["--dtype=u2"], "not 'u2'"),
         (["--raw"], "--raw needs the type"),

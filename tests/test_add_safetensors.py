@@ -117,9 +117,6 @@ def test_overflow_names_the_tensor_and_its_element(add):
 
 MODEL = {"w": np.zeros((2, 3), "f4"), "mask": np.ones(4, bool)}
 MISMATCHES = {
-    "1.safetensors: tensor 'w' is missing": {"mask": MODEL["mask"]},
-    "0.safetensors: tensor 'x' is missing, but is in 1.safetensors": MODEL | {"x": MODEL["w"]},
-    "1.safetensors: tensor 'w' has the shape [3, 2], but [2, 3]": MODEL | {"w": MODEL["w"].T},
     "1.safetensors: tensor 'w' has the type f16, but f32": MODEL | {"w": np.zeros((2, 3), "f2")},
     "1.safetensors: tensor 'mask' has the type u8, but bool": MODEL | {"mask": np.ones(4, "u1")},
     "1.safetensors: element 2 of tensor 'mask' differs": MODEL | {"mask": np.arange(4) != 2},

@@ -1,14 +1,16 @@
 # Apart from the rest, for the fuzzers.
 add_library(formats STATIC
-  formats/foreign.c formats/format.c formats/npy.c formats/raw.c formats/safetensors.c
-  formats/tensor.c
+  formats/foreign.c formats/format.c formats/json_text.c formats/npy.c formats/raw.c
+  formats/safetensors.c formats/shard_index.c formats/tensor.c
 )
 target_link_libraries(formats PUBLIC protocol PkgConfig::jansson)
 
 add_executable(gpu-sum
-  add/add.c add/backend.c add/changes.c add/cutting.c add/fault.c add/input.c add/mapped_file.c
-  add/options.c add/output.c add/pattern.c add/plan.c add/probe.c
-  add/reorder.c add/slab.c add/stream.c add/summary.c
+  add/add.c add/backend.c add/changes.c add/cutting.c add/destination.c add/differences.c
+  add/fault.c add/input.c add/layout.c add/listing.c add/mapped_file.c add/match.c add/model_folder.c add/operand.c
+  add/options.c add/output.c add/output_folder.c add/path.c add/pattern.c add/plan.c add/probe.c
+  add/rename_guess.c add/renames.c add/reorder.c add/result_type.c add/side_files.c add/slab.c
+  add/stream.c add/summary.c add/temporary.c
   bench/arrays.c bench/bench.c bench/client.c bench/options.c bench/pusher.c bench/ranks.c
   bench/report.c
   total/options.c total/pull.c total/push.c total/total.c

@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from harness.judge import TYPES, assert_same
 from harness.programs import BIN
@@ -27,6 +28,7 @@ print(usage.ru_maxrss * 1024)
 sys.exit(status != 0)
 """
 
+INDEX = "model.safetensors.index.json"
 NO_WORKER = "no worker at tcp://127.0.0.1:5757; summing in this process"
 
 
@@ -125,6 +127,31 @@ def assert_equal(result, reference):
     reference = np.asarray(reference)
     assert (result.dtype, result.shape) == (reference.dtype, reference.shape)
     assert_same(*(array.ravel().view(array.real.dtype) for array in (result, reference)))
+
+
+def save_folder(folder, model, shards):
+    """Saves a model as transformers does. With 0 shards it is one file, and has no index."""
+    folder.mkdir()
+    if not shards:
+        save_file(model, folder / "model.safetensors", {"format": "pt"})
+        return
+    files = [f"model-{number + 1:05}-of-{shards:05}.safetensors" for number in range(shards)]
+    where = {name: files[number % shards] for number, name in enumerate(model)}
+    for file in files:
+        part = {name: array for name, array in model.items() if where[name] == file}
+        save_file(part, folder / file, {"format": "pt"})
+    size = sum(array.nbytes for array in model.values())
+    (folder / INDEX).write_text(json.dumps({"metadata": {"total_size": size}, "weight_map": where}))
+
+
+def load_folder(folder):
+    """The tensors of a model in shards, whose index must be right."""
+    index = json.loads((folder / INDEX).read_text())
+    shards = {file: load_file(folder / file) for file in set(index["weight_map"].values())}
+    assert index["weight_map"] == {name: file for file in shards for name in shards[file]}
+    model = {name: shards[file][name] for name, file in index["weight_map"].items()}
+    assert index["metadata"]["total_size"] == sum(array.nbytes for array in model.values())
+    return model
 
 
 def entry(start, end, dtype="U8", shape=None):

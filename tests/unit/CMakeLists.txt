@@ -14,8 +14,9 @@ unit_test(keyfile protocol)
 unit_test(log service_base)
 unit_test(config service_base)
 unit_test(output common -Wl,--wrap=open)
-target_sources(test_output PRIVATE ${PROJECT_SOURCE_DIR}/client/cli/add/output.c
-               ${PROJECT_SOURCE_DIR}/client/cli/add/mapped_file.c)
+foreach(name output mapped_file path temporary)
+  target_sources(test_output PRIVATE ${PROJECT_SOURCE_DIR}/client/cli/add/${name}.c)
+endforeach()
 
 add_library(sum_suite STATIC sum_reference.c sum_suite.c sum_trial.c)
 target_link_libraries(sum_suite PUBLIC protocol PkgConfig::cmocka)

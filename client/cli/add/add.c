@@ -1,8 +1,9 @@
 /* gpu-sum add: check the inputs (plan.c), then sum them a slab at a time (stream.c, slab.c), on
- * workers or in this process (backend.c), into a file that gets its name only when it is whole
- * (output.c). */
+ * workers or in this process (backend.c), into a file or a folder that gets its name only when it
+ * is whole (destination.c). */
 #include <unistd.h>
 
+#include "client/cli/add/destination.h"
 #include "client/cli/add/options.h"
 #include "client/cli/add/reorder.h"
 #include "client/cli/add/stream.h"
@@ -13,7 +14,7 @@ static gpusum_status reorder_inputs(const struct plan *plan, gpusum_error *err)
 {
     uint64_t room = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE), needed = 0;
     for (unsigned i = 0; i < plan->count; i++) {
-        const struct input *input = &plan->operands[i].input;
+        const struct input *input = &plan->operands[i].files->input;
         if (input->fortran != plan->result.fortran &&
             (needed += (uint64_t)input->seen.st_size) > room)
             return FAIL(err, GPUSUM_LIMIT,
@@ -23,10 +24,10 @@ static gpusum_status reorder_inputs(const struct plan *plan, gpusum_error *err)
     }
     gpusum_status status = GPUSUM_OK;
     for (unsigned i = 0; i < plan->count && !status; i++) {
-        struct input *input = &plan->operands[i].input;
+        struct input *input = &plan->operands[i].files->input;
         if (input->fortran != plan->result.fortran) {
             struct tensor array = *plan->result.tensors;
-            array.dtype.scalar = *plan->sources;
+            array.dtype.scalar = plan->sources[i]->type;
             status = reorder_input(input, &array, err);
         }
     }
@@ -36,44 +37,46 @@ static gpusum_status reorder_inputs(const struct plan *plan, gpusum_error *err)
 static gpusum_status check_inputs_unchanged(const struct plan *plan, gpusum_error *err)
 {
     for (unsigned i = 0; i < plan->count; i++)
-        if (input_check_unchanged(&plan->operands[i].input, err))
+        if (operand_check_unchanged(&plan->operands[i], err))
             return GPUSUM_SYSTEM;
     return GPUSUM_OK;
 }
 
-/* A result can be computed again, but an input that it replaces cannot: then it must be on the disk
- * before it takes the name. */
-static gpusum_status finish(const struct plan *plan, struct output *output, gpusum_error *err)
+static gpusum_status write_shards(const struct plan *plan, const struct backend *backend,
+                                  struct output *outputs, gpusum_error *err)
 {
-    bool replaces_input = false;
-    for (unsigned i = 0; i < plan->count; i++)
-        replaces_input |= input_is(&plan->operands[i].input, &output->replaced);
-    return output_commit(output, replaces_input, err);
+    gpusum_status status = GPUSUM_OK;
+    for (unsigned i = 0; !status && i < plan->shard_count; i++) {
+        const struct shard *shard = &plan->shards[i];
+        status = output_write(&outputs[i], shard->header, 0, shard->header_size, err);
+        if (!status)
+            status = stream_sum(plan, shard, backend, &outputs[i], err);
+    }
+    return status;
 }
 
 static gpusum_status write_sum(const struct plan *plan, const struct cli_worker *worker,
                                gpusum_error *err)
 {
-    struct output output;
+    struct destination destination;
     struct backend backend = {0};
-    gpusum_status status =
-        output_open(&output, plan->request->out_path, plan->header_size + plan->data_size, err);
+    gpusum_status status = destination_open(&destination, plan, err);
     if (!status)
         status = backend_open(&backend, worker, err);
     if (!status)
         status = reorder_inputs(plan, err);
     if (!status)
-        status = output_write(&output, plan->header, 0, plan->header_size, err);
-    if (!status)
-        status = stream_sum(plan, &backend, &output, err);
+        status = write_shards(plan, &backend, destination.outputs, err);
     backend_close(&backend);
     /* A change to an input is also the likely cause of a fault in the data. */
     if ((!status || status == GPUSUM_INVALID || status == GPUSUM_RANGE) &&
         check_inputs_unchanged(plan, err))
         status = GPUSUM_SYSTEM;
     if (!status)
-        status = finish(plan, &output, err);
-    output_close(&output);
+        status = destination_commit(&destination, err);
+    if (!status)
+        summary_print(plan, &destination.left_out, stderr);
+    destination_close(&destination);
     return status;
 }
 
@@ -86,10 +89,13 @@ int command_add(int argc, char **argv)
     gpusum_status status = plan_make(&plan, &options.request, &err);
     if (!status)
         status = write_sum(&plan, &options.worker, &err);
-    if (!status)
-        summary_print(&plan, stderr);
     if (!status && options.request.verify)
         fputs("verified: every summed element equals the local sum\n", stderr);
+    int code = cli_finish(status, &err);
+    if (!status || plan.refused_differences) {
+        differences_print_lists(&plan.differences, stderr);
+        differences_print_advice(&plan.differences, stderr);
+    }
     plan_free(&plan);
-    return cli_finish(status, &err);
+    return code;
 }

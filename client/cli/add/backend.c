@@ -7,11 +7,9 @@
 #include "common/util.h"
 #include "kernels/cpu.h"
 
-static gpusum_status sum_in_process(const struct backend *backend, const struct sum_spec *spec,
-                                    const void *const *operands, void *out, size_t count,
-                                    gpusum_error *err)
+static gpusum_status sum_in_process(const struct sum_spec *spec, const void *const *operands,
+                                    void *out, size_t count, gpusum_error *err)
 {
-    (void)backend;
     uint64_t out_of_range = cpu_sum(spec, operands, out, count, CPU_STORE_CACHED);
     return out_of_range == SUM_IN_RANGE ? GPUSUM_OK : sum_range_error(spec, out_of_range, err);
 }
@@ -37,7 +35,6 @@ static gpusum_status sum_on_workers(const struct backend *backend, const struct 
 /* A slab stays in its core's cache between being read and being summed. */
 static const struct backend in_process = {
     .name = "this process",
-    .sum = sum_in_process,
     .slab_bytes = 256 * KIB,
     .min_operand_bytes = 16 * KIB,
     .max_threads = 64,
@@ -47,7 +44,6 @@ static const struct backend in_process = {
 static const struct backend on_workers[] = {
     /* Larger slabs would spare round trips, but their block must be faulted in and pinned. */
     [CLI_SHARED_MEMORY] = {.name = "the worker",
-                           .sum = sum_on_workers,
                            .slab_bytes = 4 * MIB,
                            .min_operand_bytes = 32 * KIB,
                            .max_threads = 12,
@@ -55,7 +51,6 @@ static const struct backend on_workers[] = {
                            .shares_blocks = true},
     /* Slabs are large, to make up for a slow round trip. */
     [CLI_SOCKET] = {.name = "the worker",
-                    .sum = sum_on_workers,
                     .slab_bytes = 4 * MIB,
                     .min_operand_bytes = 32 * KIB,
                     .max_threads = 12,
@@ -79,6 +74,15 @@ gpusum_status backend_open(struct backend *backend, const struct cli_worker *wor
     *backend = on_workers[transport];
     backend->client = client;
     return status;
+}
+
+/* One operand is only scaled or converted, which is not worth the way to a worker. */
+gpusum_status backend_sum(const struct backend *backend, const struct sum_spec *spec,
+                          const void *const *operands, void *out, size_t count, gpusum_error *err)
+{
+    return backend->client && spec->operands > 1
+               ? sum_on_workers(backend, spec, operands, out, count, err)
+               : sum_in_process(spec, operands, out, count, err);
 }
 
 void backend_close(struct backend *backend)

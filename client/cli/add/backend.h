@@ -8,10 +8,6 @@
 struct backend {
     const char *name; /* for messages */
 
-    /* As gpusum_sum. Any number of threads may call it at once. */
-    gpusum_status (*sum)(const struct backend *backend, const struct sum_spec *spec,
-                         const void *const *operands, void *out, size_t count, gpusum_error *err);
-
     /* How it is best fed. */
     size_t slab_bytes;        /* of all the operands together */
     size_t min_operand_bytes; /* a slab of hundreds of operands grows instead of going below this */
@@ -26,6 +22,10 @@ struct backend {
  * chooses this process and says so on stderr. The caller closes it, after a failure too. */
 gpusum_status backend_open(struct backend *backend, const struct cli_worker *worker,
                            gpusum_error *err);
+
+/* As gpusum_sum. Any number of threads may call it at once. */
+gpusum_status backend_sum(const struct backend *backend, const struct sum_spec *spec,
+                          const void *const *operands, void *out, size_t count, gpusum_error *err);
 
 /* Frees its blocks too. A zeroed backend is allowed. */
 void backend_close(struct backend *backend);

@@ -1,101 +1,105 @@
 #include "client/cli/add/cutting.h"
 
 #include "client/cli/add/memory.h"
+#include "common/host.h"
 
 /* The input that goes into one section: enough to be worth a thread, and little enough that the
  * threads finish together. */
 #define MIN_SECTION_INPUT (2 * MIB)
 #define MAX_SECTION_INPUT (32 * MIB)
 
-enum { ALIGNMENT = 64 };
+/* So that a few cores stay busy while threads wait for a disk or a worker. */
+enum { MIN_THREADS = 4 };
 
-static void find_groups(struct cutting *cutting)
+static uint64_t count_input_bytes(const struct plan *plan, const struct shard *shard)
 {
-    const struct plan *plan = cutting->plan;
-    const struct add_request *request = plan->request;
-    for (size_t i = 0; i < plan->result.count; i++) {
-        const struct tensor *tensor = &plan->result.tensors[i];
-        if (i == 0 || plan->sources[i] != plan->sources[i - 1] ||
-            !dtype_equal(tensor->dtype, tensor[-1].dtype))
-            cutting->groups[cutting->group_count++] = (struct group){
-                .spec = {.type = plan->sources[i],
-                         .out_type = tensor->dtype.scalar,
-                         .overflow = request->overflow,
-                         .operands = plan->count,
-                         .mean = request->mean,
-                         .weights = request->weights},
-                .offset = tensor->offset,
-            };
-        cutting->groups[cutting->group_count - 1].count += tensor_scalars(tensor);
-        cutting->input_bytes += tensor_scalars(tensor) * type_size(plan->sources[i]) * plan->count;
+    uint64_t bytes = 0;
+    for (size_t i = shard->first; i < shard->first + shard->count; i++) {
+        uint64_t scalars = tensor_scalars(&plan->result.tensors[i]);
+        for (unsigned k = 0; k < plan_operands_of(plan, i); k++)
+            bytes += scalars * type_size(plan->sources[k][i].type);
     }
+    return bytes;
+}
+
+static unsigned choose_threads(const struct cutting *cutting, const struct backend *backend)
+{
+    uint64_t worth = (cutting->input_bytes + cutting->shard->size) / backend->bytes_worth_a_thread;
+    return (unsigned)clamp(MIN(host_cores(), worth), MIN_THREADS, backend->max_threads);
 }
 
 /* A huge page where possible, which is the cheapest amount to write. */
-static size_t choose_section_bytes(const struct cutting *cutting, unsigned threads)
+static size_t choose_section_bytes(const struct cutting *cutting)
 {
-    size_t input_per_byte = howmany(cutting->input_bytes, cutting->plan->data_size);
-    size_t most_input = clamp(cutting->input_bytes / threads, MIN_SECTION_INPUT, MAX_SECTION_INPUT);
+    size_t input_per_byte = howmany(cutting->input_bytes, cutting->shard->size);
+    size_t most_input =
+        clamp(cutting->input_bytes / cutting->threads, MIN_SECTION_INPUT, MAX_SECTION_INPUT);
     size_t bytes = HUGE_PAGE;
     while (bytes * input_per_byte > most_input)
         bytes /= 2;
     return bytes;
 }
 
-static size_t choose_slab_count(const struct group *group, const struct backend *backend,
-                                size_t section_bytes)
+static size_t choose_operand_bytes(const struct plan *plan, const struct backend *backend)
 {
-    size_t operand_bytes = backend->min_operand_bytes;
-    while (2 * operand_bytes * group->spec.operands <= backend->slab_bytes)
-        operand_bytes *= 2;
-    size_t most = MIN(section_bytes / type_size(group->spec.out_type), group->count);
-    return MIN(operand_bytes / type_size(group->spec.type), roundup(most, ALIGNMENT));
+    size_t bytes = backend->min_operand_bytes;
+    while (2 * bytes * plan->count <= backend->slab_bytes)
+        bytes *= 2;
+    return bytes;
+}
+
+/* The scalars of a slab that starts in tensor `index`, and may have `bytes` of the result. */
+static size_t slab_count(const struct cutting *cutting, size_t index, uint64_t bytes)
+{
+    const struct plan *plan = cutting->plan;
+    return MIN(cutting->operand_bytes / type_size(plan->methods[index].widest),
+               bytes / type_size(plan->result.tensors[index].dtype.scalar));
+}
+
+static size_t largest_slab(const struct cutting *cutting)
+{
+    const struct plan *plan = cutting->plan;
+    size_t most = 0;
+    for (size_t i = cutting->shard->first; i < cutting->shard->first + cutting->shard->count; i++) {
+        uint64_t group_bytes = plan->methods[i].group_end - plan->result.tensors[i].offset;
+        size_t count = slab_count(cutting, i, MIN(group_bytes, cutting->section_bytes));
+        most = MAX(most, slab_room(plan, i, count));
+    }
+    return most;
 }
 
 /* How far into its section the data starts. */
 static size_t header_rest(const struct cutting *cutting)
 {
-    return cutting->plan->header_size % cutting->section_bytes;
+    return cutting->shard->header_size % cutting->section_bytes;
 }
 
-void cutting_make(struct cutting *cutting, const struct plan *plan, const struct backend *backend,
-                  unsigned threads)
+void cutting_make(struct cutting *cutting, const struct plan *plan, const struct shard *shard,
+                  const struct backend *backend)
 {
-    *cutting = (struct cutting){.plan = plan};
-    find_groups(cutting);
-    cutting->section_bytes = choose_section_bytes(cutting, threads);
-    cutting->sections = howmany(header_rest(cutting) + plan->data_size, cutting->section_bytes);
-    for (size_t i = 0; i < cutting->group_count; i++) {
-        struct group *group = &cutting->groups[i];
-        group->slab_count = choose_slab_count(group, backend, cutting->section_bytes);
-        size_t bytes = group->slab_count * type_size(group->spec.type) * group->spec.operands;
-        cutting->operands_bytes = MAX(cutting->operands_bytes, bytes);
-    }
+    *cutting = (struct cutting){plan, shard, .input_bytes = count_input_bytes(plan, shard)};
+    cutting->threads = choose_threads(cutting, backend);
+    cutting->section_bytes = choose_section_bytes(cutting);
+    cutting->sections = howmany(header_rest(cutting) + shard->size, cutting->section_bytes);
+    cutting->operand_bytes = choose_operand_bytes(plan, backend);
+    cutting->slab_bytes = largest_slab(cutting);
 }
 
 /* No cut falls inside a scalar: every format pads its header, and the plan aligns the tensors. */
 struct section cutting_section(const struct cutting *cutting, size_t number)
 {
+    const struct shard *shard = cutting->shard;
     uint64_t end = (number + 1) * cutting->section_bytes - header_rest(cutting);
     return (struct section){
-        .start = number ? end - cutting->section_bytes : 0,
-        .end = MIN(end, cutting->plan->data_size),
+        .start = shard->start + (number ? end - cutting->section_bytes : 0),
+        .end = shard->start + MIN(end, shard->size),
     };
 }
 
-void cutting_slab(const struct cutting *cutting, struct section rest, unsigned char *buffer,
-                  struct slab *slab)
+void cutting_slab(const struct cutting *cutting, struct section rest, struct slab *slab)
 {
-    /* The last group that starts here or earlier, which skips empty ones. */
-    const struct group *group = &cutting->groups[cutting->group_count - 1];
-    while (group->offset > rest.start)
-        group--;
-    size_t size = type_size(group->spec.out_type);
-    uint64_t end = MIN(rest.end, group->offset + group->count * size);
-    slab->plan = cutting->plan;
-    slab->spec = group->spec;
+    slab->tensor = plan_tensor_at(cutting->plan, rest.start);
     slab->offset = rest.start;
-    slab->count = MIN(group->slab_count, (end - rest.start) / size);
-    for (unsigned i = 0; i < group->spec.operands; i++)
-        slab->operands[i] = buffer + i * group->slab_count * type_size(group->spec.type);
+    uint64_t end = MIN(rest.end, cutting->plan->methods[slab->tensor].group_end);
+    slab->count = slab_count(cutting, slab->tensor, end - rest.start);
 }

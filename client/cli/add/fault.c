@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "client/cli/add/result_type.h"
 #include "common/error.h"
 
 static struct phrase value_phrase(double value)
@@ -15,7 +16,7 @@ static struct phrase value_phrase(double value)
 static bool could_be_wider(const struct plan *plan, const struct sum_spec *spec, uint64_t offset)
 {
     const struct tensor *tensor = &plan->result.tensors[plan_tensor_at(plan, offset)];
-    return type_size(spec->out_type) < 8 && plan_may_convert(plan, tensor->dtype);
+    return type_size(spec->out_type) < 8 && result_type_may_change(plan, tensor->dtype);
 }
 
 gpusum_status fault_out_of_range(const struct plan *plan, const struct sum_spec *spec,
@@ -32,8 +33,8 @@ gpusum_status fault_out_of_range(const struct plan *plan, const struct sum_spec 
 gpusum_status fault_in_model(const struct plan *plan, const struct sum_spec *spec, uint64_t offset,
                              const struct model_fault *fault, gpusum_error *err)
 {
-    const char *file = plan->operands[fault->operand].input.label;
-    const char *other = plan->operands[fault->other].input.label;
+    const char *file = plan->operands[fault->operand].label;
+    const char *other = plan->operands[fault->other].label;
     const struct place place = plan_place(plan, offset);
     switch (fault->kind) {
     case MODEL_NON_FINITE:

@@ -112,19 +112,52 @@ static gpusum_status check_declared(const struct contents *contents, gpusum_type
     return GPUSUM_OK;
 }
 
+const char *input_label(const char *path)
+{
+    size_t length = strlen(path);
+    return path + length - MIN(length, MAX_LABEL);
+}
+
+gpusum_status input_open_plain(struct input *input, const char *path, gpusum_error *err)
+{
+    *input = (struct input){.path = path, .label = input_label(path)};
+    return blame(input, open_regular(input, err), err);
+}
+
+static gpusum_status read_text(char **text, size_t size, int fd, gpusum_error *err)
+{
+    if (size > FORMAT_MAX_HEADER)
+        return FAIL(err, GPUSUM_LIMIT, "has %zu bytes; the limit is %zu MiB", size,
+                    FORMAT_MAX_HEADER / MIB);
+    *text = calloc(size + 1, 1);
+    return *text ? read_exactly(fd, *text, 0, size, err)
+                 : FAIL(err, GPUSUM_SYSTEM, "out of memory");
+}
+
+gpusum_status input_read_text(char **text, size_t *size, const char *path, gpusum_error *err)
+{
+    struct input input;
+    gpusum_status status = input_open_plain(&input, path, err);
+    *text = NULL;
+    *size = (size_t)input.seen.st_size;
+    if (!status)
+        status = blame(&input, read_text(text, *size, input.fd, err), err);
+    input_close(&input);
+    return status;
+}
+
 gpusum_status input_open(struct input *input, struct contents *contents, const char *path,
                          struct declaration declared, gpusum_error *err)
 {
-    size_t length = strlen(path);
-    *input = (struct input){.path = path, .label = path + length - MIN(length, MAX_LABEL)};
-    gpusum_status status = open_regular(input, err);
-    if (!status)
-        status = read_contents(input, contents, declared, err);
+    gpusum_status status = input_open_plain(input, path, err);
+    if (status)
+        return status;
+    status = read_contents(input, contents, declared, err);
     if (!status)
         status = check_declared(contents, declared.type, err);
     input->big_endian = contents->big_endian;
     input->fortran = contents->fortran;
-    if (input->fd >= 0 && input->fd >= sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS)
+    if (input->fd >= sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS)
         input_close(input);
     return blame(input, status, err);
 }

@@ -1,4 +1,4 @@
-/* One operand's file. It is read with pread and never mapped, so one that shrinks gives a message
+/* One input file. It is read with pread and never mapped, so one that shrinks gives a message
  * rather than SIGBUS, and its pages do not count as resident. Any number of threads may read. */
 #ifndef CLIENT_CLI_ADD_INPUT_H
 #define CLIENT_CLI_ADD_INPUT_H
@@ -9,19 +9,30 @@
 
 struct input {
     const char *path;
-    const char *label; /* the path, or for a very long one its end: leaves room in a message */
-    int fd;            /* or -1: each read opens the file again */
-    struct stat seen;  /* at the start */
+    const char *label;
+    int fd;           /* or -1: each read opens the file again */
+    struct stat seen; /* at the start */
     const struct format *format;
     size_t header_size;
     bool big_endian, fortran;
     unsigned char *held; /* the data, once reorder_input has moved it to memory; else NULL */
 };
 
+/* The path, or for a very long one its end, which leaves room in a message. */
+const char *input_label(const char *path);
+
 /* Opens a file and parses its header. The caller closes the input and frees `contents`, after a
  * failure too. */
 gpusum_status input_open(struct input *input, struct contents *contents, const char *path,
                          struct declaration declared, gpusum_error *err);
+
+/* Opens a file of any format, whose data then starts at its first byte. The caller closes the
+ * input, after a failure too. */
+gpusum_status input_open_plain(struct input *input, const char *path, gpusum_error *err);
+
+/* Reads a whole file of up to FORMAT_MAX_HEADER bytes, and ends it with a zero byte. The caller
+ * frees `*text`, after a failure too. */
+gpusum_status input_read_text(char **text, size_t *size, const char *path, gpusum_error *err);
 
 void input_close(struct input *input);
 

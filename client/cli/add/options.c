@@ -12,6 +12,8 @@ enum {
     OPTION_OUT_DTYPE,
     OPTION_OVERFLOW,
     OPTION_INTEGERS,
+    OPTION_MISSING,
+    OPTION_RENAME,
     OPTION_DTYPE,
     OPTION_RAW,
     OPTION_VERIFY,
@@ -69,6 +71,32 @@ static enum model_integers parse_integers(const struct argp_state *state, const 
     return MODEL_INTEGERS_KEEP;
 }
 
+static bool parse_missing(const struct argp_state *state, const char *name)
+{
+    if (strcmp(name, "copy") != 0 && strcmp(name, "error") != 0)
+        argp_error(state, "--missing takes error or copy, not '%s'", name);
+    return strcmp(name, "copy") == 0;
+}
+
+static void parse_rename(const struct argp_state *state, struct renames *renames, const char *text)
+{
+    const size_t old_length = strcspn(text, "=");
+    if (!text[old_length] || strcmp(text, "=") == 0) {
+        argp_error(state, "--rename takes OLD=NEW, as in .gamma=.weight or module.=, not '%s'",
+                   text);
+        return;
+    }
+    const char *new = text + old_length + 1;
+    if (renames->count == MAX_RENAMES || MAX(old_length, strlen(new)) > MAX_RENAME_TEXT) {
+        argp_error(state, "--rename may be given %d times, with up to %d bytes on each side",
+                   MAX_RENAMES, MAX_RENAME_TEXT);
+        return;
+    }
+    struct rename *rename = &renames->items[renames->count++];
+    snprintf(rename->old, sizeof rename->old, "%.*s", (int)old_length, text);
+    snprintf(rename->new, sizeof rename->new, "%s", new);
+}
+
 /* argp later moves the inputs together, so this is the only time to see which come after OUT. A
  * shell expands no pattern in `--output=OUT`. */
 static void note_followers(const struct argp_state *state, struct add_options *options)
@@ -101,8 +129,8 @@ static void check_patterns(const struct argp_state *state, const struct add_opti
 static void check(const struct argp_state *state, const struct add_options *options)
 {
     const struct add_request *request = &options->request;
-    if (request->count < 2 || request->count > GPUSUM_MAX_OPERANDS)
-        argp_error(state, "give 2 to %d files, not %u", GPUSUM_MAX_OPERANDS, request->count);
+    if (request->count < 1 || request->count > GPUSUM_MAX_OPERANDS)
+        argp_error(state, "give 1 to %d files, not %u", GPUSUM_MAX_OPERANDS, request->count);
     if (!request->out_path || !*request->out_path)
         argp_error(state, "name the output with -o OUT");
     check_patterns(state, options);
@@ -115,7 +143,7 @@ static void check(const struct argp_state *state, const struct add_options *opti
     const struct sum_spec spec = {
         .type = GPUSUM_F64,
         .out_type = GPUSUM_F64,
-        .operands = request->count,
+        .operands = MAX(request->count, 2),
         .mean = request->mean,
         .weights = request->weights,
     };
@@ -150,6 +178,12 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
         return 0;
     case OPTION_INTEGERS:
         request->integers = parse_integers(state, arg);
+        return 0;
+    case OPTION_MISSING:
+        request->copy_missing = parse_missing(state, arg);
+        return 0;
+    case OPTION_RENAME:
+        parse_rename(state, &request->renames, arg);
         return 0;
     case OPTION_DTYPE:
         request->declared.type = cli_parse_type(state, "--dtype", arg);
@@ -186,6 +220,12 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
          "For an integer that does not fit: error (the default), wrap or saturate", 0},
         {"integers", OPTION_INTEGERS, "MODE", 0,
          "For a model's integer tensors: keep (the default) copies them, and sum adds them", 0},
+        {"missing", OPTION_MISSING, "MODE", 0,
+         "For a tensor that an input lacks or has in another shape: error (the default), or copy "
+         "it from the first input",
+         0},
+        {"rename", OPTION_RENAME, "OLD=NEW", 0,
+         "Match tensors as if their names had NEW in place of OLD; may be repeated", 0},
         {"dtype", OPTION_DTYPE, "T", 0, "The type of raw files, or bf16 for such .npy files", 0},
         {"raw", OPTION_RAW, NULL, 0, "Read every input as raw, whatever it looks like", 0},
         {"verify", OPTION_VERIFY, NULL, 0, "Check every element against a sum on this CPU", 0},
@@ -194,8 +234,9 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
     static const struct argp argp = {
         .options = rows,
         .parser = parse_option,
-        .args_doc = "A B [C...] -o OUT",
-        .doc = "Sum 2 to 1,024 .npy, .safetensors or raw files, element by element. The output "
+        .args_doc = "A [B...] -o OUT",
+        .doc = "Sum .npy, .safetensors or raw files, or the folders of models, element by element. "
+               "The output "
                "appears whole or not at all. If no endpoint is named and nothing listens at the "
                "default one, this process does the sum itself.\vTypes:" TYPE_NAMES,
         .children = cli_worker_options,

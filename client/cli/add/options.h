@@ -2,7 +2,7 @@
 #ifndef CLIENT_CLI_ADD_OPTIONS_H
 #define CLIENT_CLI_ADD_OPTIONS_H
 
-#include "client/cli/add/plan.h"
+#include "client/cli/add/request.h"
 #include "client/cli/cli.h"
 
 struct add_options {

@@ -2,15 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "client/cli/add/path.h"
+#include "client/cli/add/temporary.h"
 #include "common/error.h"
 #include "common/host.h"
 #include "common/util.h"
@@ -21,76 +21,25 @@
 /* Writing through a mapping costs more, so it wins only with cores to spare. */
 enum { MAPPING_CORES = 4 };
 
-/* The name that the output has while it is unfinished, if it needs one. Nothing else has it, so
- * unlinking it is always safe. Static for the signal handler. */
-static char hidden[PATH_MAX + 32];
-
-static void remove_hidden_and_die(int number)
+gpusum_status output_cannot_write(const char *path, gpusum_error *err)
 {
-    int saved = errno;
-    unlink(hidden);
-    signal(number, SIG_DFL);
-    raise(number);
-    errno = saved;
-}
-
-static void catch_signals(void)
-{
-    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPIPE, SIGXCPU, SIGBUS};
-    const struct sigaction action = {.sa_handler = remove_hidden_and_die};
-    for (size_t i = 0; i < COUNT_OF(fatal); i++) {
-        struct sigaction before;
-        if (sigaction(fatal[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */
-            sigaction(fatal[i], &action, NULL);
-    }
-}
-
-static gpusum_status cannot_write(const struct output *output, gpusum_error *err)
-{
-    return FAIL(err, GPUSUM_SYSTEM, "%.400s: cannot write: %m", output->path);
-}
-
-/* The length of `path` up to and including its last slash. */
-static size_t folder_length(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? (size_t)(slash - path) + 1 : 0;
-}
-
-/* Unlike realpath(), this also follows a link to a file that does not exist yet. */
-static bool follow_links(char target[PATH_MAX], const char *path)
-{
-    char link[PATH_MAX];
-    size_t keep = 0;
-    for (int hops = 0; hops <= MAXSYMLINKS * 2; hops++) {
-        if ((size_t)snprintf(target + keep, PATH_MAX - keep, "%s", path) >= PATH_MAX - keep)
-            break;
-        ssize_t length = readlink(target, link, sizeof link - 1);
-        if (length < 0)
-            return true;
-        link[length] = '\0';
-        path = link;
-        keep = link[0] == '/' ? 0 : folder_length(target);
-    }
-    errno = ENAMETOOLONG;
-    return false;
+    return FAIL(err, GPUSUM_SYSTEM, "%.400s: cannot write: %m", path);
 }
 
 /* Creates the file beside its target, since only a rename within one file system is atomic. */
 static bool create(struct output *output, mode_t mode)
 {
-    uint64_t random;
-    if (getrandom(&random, sizeof random, 0) != sizeof random)
+    char folder[PATH_MAX + 1];
+    snprintf(folder, sizeof folder, "%.*s.", (int)path_folder_length(output->target),
+             output->target);
+    output->hidden = temporary_beside(output->target);
+    if (!output->hidden)
         return false;
-    int folder = (int)folder_length(output->target);
-    snprintf(hidden, sizeof hidden, "%.*s.", folder, output->target);
     if (access(DESCRIPTORS, X_OK) == 0)
-        output->fd = open(hidden, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
-    snprintf(hidden + folder, sizeof hidden - (size_t)folder, ".gpu-sum-%016" PRIx64, random);
-    catch_signals();
+        output->fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     output->kind = output->fd >= 0 ? OUTPUT_NAMELESS : OUTPUT_HIDDEN;
     if (output->kind == OUTPUT_HIDDEN)
-        output->fd = open(hidden, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+        output->fd = open(output->hidden, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
     return output->fd >= 0;
 }
 
@@ -109,21 +58,27 @@ static void inherit_access(const struct output *output)
     fchmod(output->fd, old->st_mode & (same_group ? 0777 : 0707));
 }
 
-static bool open_file(struct output *output, uint64_t size)
+/* Writing to reserved space is also quicker, and spares ext4's flush on rename. */
+static bool reserve(struct output *output, uint64_t size)
 {
-    bool replacing = S_ISREG(output->replaced.st_mode);
-    if (replacing && access(output->path, W_OK) != 0)
-        return false;
-    if (!follow_links(output->target, output->path) || !create(output, replacing ? 0600 : 0666))
-        return false;
-    if (replacing)
-        inherit_access(output);
-    /* Writing to reserved space is also quicker, and spares ext4's flush on rename. */
     if (fallocate(output->fd, 0, 0, (off_t)size) != 0)
         return errno != ENOSPC && errno != EDQUOT && errno != EFBIG;
     if (host_cores() >= MAPPING_CORES)
         mapped_file_open(&output->mapping, output->fd, size);
     return true;
+}
+
+static bool open_file(struct output *output, uint64_t size)
+{
+    bool replacing = S_ISREG(output->replaced.st_mode);
+    if (replacing && access(output->path, W_OK) != 0)
+        return false;
+    if (!path_follow_links(output->target, output->path) ||
+        !create(output, replacing ? 0600 : 0666))
+        return false;
+    if (replacing)
+        inherit_access(output);
+    return reserve(output, size);
 }
 
 /* When stdout is a file, /dev/stdout is a link to it; replacing that would cut off the shell. */
@@ -135,20 +90,34 @@ static bool names_stdout(const char *path)
                                       file.st_dev == out.st_dev && file.st_ino == out.st_ino);
 }
 
-gpusum_status output_open(struct output *output, const char *path, uint64_t size, gpusum_error *err)
+static void init(struct output *output, const char *path)
 {
     *output = (struct output){
         .path = path, .fd = -1, .kind = OUTPUT_STREAM, .writing = PTHREAD_MUTEX_INITIALIZER};
     signal(SIGXFSZ, SIG_IGN); /* EFBIG instead, which gets a message */
+}
+
+gpusum_status output_open_beside(struct output *output, const char *path, const char *neighbour,
+                                 uint64_t size, gpusum_error *err)
+{
+    init(output, path);
+    snprintf(output->target, sizeof output->target, "%s", neighbour);
+    return create(output, 0666) && reserve(output, size) ? GPUSUM_OK
+                                                         : output_cannot_write(path, err);
+}
+
+gpusum_status output_open(struct output *output, const char *path, uint64_t size, gpusum_error *err)
+{
+    init(output, path);
     if (names_stdout(path))
         output->fd = dup(STDOUT_FILENO);
     else if (stat(path, &output->replaced) == 0 ? S_ISREG(output->replaced.st_mode)
                                                 : errno == ENOENT)
-        return open_file(output, size) ? GPUSUM_OK : cannot_write(output, err);
+        return open_file(output, size) ? GPUSUM_OK : output_cannot_write(output->path, err);
     else
         output->fd = open(path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
     if (output->fd < 0)
-        return cannot_write(output, err);
+        return output_cannot_write(output->path, err);
     if (isatty(output->fd))
         return FAIL(err, GPUSUM_INVALID, "%.400s: is a terminal, and the result is binary", path);
     return GPUSUM_OK;
@@ -183,7 +152,7 @@ gpusum_status output_write(struct output *output, const void *from, uint64_t off
                           ? write_waiting(output->fd, rest, bytes - done)
                           : pwrite(output->fd, rest, bytes - done, (off_t)(offset + done));
         if (put < 0)
-            status = cannot_write(output, err);
+            status = output_cannot_write(output->path, err);
         done += (size_t)put;
     }
     pthread_mutex_unlock(&output->writing);
@@ -198,10 +167,11 @@ static bool give_name(const struct output *output)
         if (linkat(AT_FDCWD, self, AT_FDCWD, output->target, AT_SYMLINK_FOLLOW) == 0)
             return true;
         /* A link cannot replace a file. */
-        if (errno != EEXIST || linkat(AT_FDCWD, self, AT_FDCWD, hidden, AT_SYMLINK_FOLLOW) != 0)
+        if (errno != EEXIST ||
+            linkat(AT_FDCWD, self, AT_FDCWD, output->hidden, AT_SYMLINK_FOLLOW) != 0)
             return false;
     }
-    return rename(hidden, output->target) == 0;
+    return rename(output->hidden, output->target) == 0;
 }
 
 gpusum_status output_commit(struct output *output, bool durable, gpusum_error *err)
@@ -212,7 +182,7 @@ gpusum_status output_commit(struct output *output, bool durable, gpusum_error *e
     /* Network file systems report a failed write only on close(). */
     int twin = dup(output->fd);
     if (twin < 0 || close(twin) != 0 || (durable && fsync(output->fd) != 0) || !give_name(output))
-        return cannot_write(output, err);
+        return output_cannot_write(output->path, err);
     return GPUSUM_OK;
 }
 
@@ -221,6 +191,6 @@ void output_close(struct output *output)
     mapped_file_close(&output->mapping);
     if (output->fd >= 0)
         close(output->fd);
-    if (output->kind != OUTPUT_STREAM)
-        unlink(hidden);
+    if (output->hidden)
+        unlink(output->hidden);
 }

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <locale.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define DIGITS "0123456789"
 

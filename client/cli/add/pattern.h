@@ -3,7 +3,7 @@
 #ifndef CLIENT_CLI_ADD_PATTERN_H
 #define CLIENT_CLI_ADD_PATTERN_H
 
-#include "client/cli/add/plan.h"
+#include "client/cli/add/request.h"
 
 /* `-o frame-*.npy`: the output is the pattern's first file, and would be overwritten. `followers`
  * are the `count` inputs that come straight after `-o OUT`. */

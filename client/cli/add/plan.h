@@ -2,44 +2,50 @@
 #ifndef CLIENT_CLI_ADD_PLAN_H
 #define CLIENT_CLI_ADD_PLAN_H
 
-#include "client/cli/add/input.h"
-#include "model/metadata.h"
-#include "model/model.h"
+#include "client/cli/add/differences.h"
+#include "client/cli/add/operand.h"
 
-struct add_request {
-    char **paths;
-    unsigned count;
-    const char *out_path;
-    struct declaration declared;
-    gpusum_type out_type; /* or 0 */
-    gpusum_overflow overflow;
-    enum model_integers integers;
-    const double *weights; /* one for each path, or NULL */
-    bool mean, verify;
+/* Where an operand has one of the result's tensors, and in what scalar type. */
+struct source {
+    uint64_t offset : OPERAND_OFFSET_BITS;
+    gpusum_type type : 64 - OPERAND_OFFSET_BITS;
 };
 
-struct operand {
-    struct input input;
-    uint64_t *offsets; /* of each of the result's tensors; may be the array of the operand before */
+/* How one of the result's tensors is made. A group is a run of tensors that are made alike, from
+ * the same types. It is summed as one long array, however many tensors it holds. */
+struct method {
+    bool first_only;    /* taken from the first operand alone, by --missing copy */
+    gpusum_type widest; /* of its sources */
+    uint64_t group_end; /* in the result's data */
 };
 
-/* The result's tensors lie end to end, the widest first so that all are aligned, and grouped by the
- * type that they are summed from. A group is then one long array, however many tensors it holds. */
+/* One file of the result. */
+struct shard {
+    size_t first, count;  /* tensors */
+    uint64_t start, size; /* in the result's data */
+    char *header;
+    size_t header_size;
+};
+
+/* The result's data is that of all its shards, end to end. */
 struct plan {
     const struct add_request *request;
     struct operand *operands;
+    struct source **sources; /* a table for each operand, which may be that of the one before */
     unsigned count;
 
     const struct format *format;
+    bool makes_folder;
     struct contents result;
-    gpusum_type *sources; /* the operands' scalar type for each of the result's tensors */
-    char *header;
-    size_t header_size;
-    uint64_t data_size;
+    struct method *methods; /* for each of the result's tensors */
+    struct shard *shards;
+    unsigned shard_count;
 
     struct model_policy policy;
     struct model_tensor *states; /* for each of the result's tensors; the sum writes to them */
     struct dropped_metadata dropped;
+    struct differences differences;
+    bool refused_differences; /* they are why plan_make failed */
 };
 
 /* Opens and checks every input. The caller frees the plan, after a failure too. */
@@ -47,8 +53,11 @@ gpusum_status plan_make(struct plan *plan, const struct add_request *request, gp
 
 void plan_free(struct plan *plan);
 
-/* Whether --out-dtype applies to tensors of this type, if they can widen to it. */
-bool plan_may_convert(const struct plan *plan, struct dtype dtype);
+/* How many operands, from the first, go into the result's tensor `index`. */
+static inline unsigned plan_operands_of(const struct plan *plan, size_t index)
+{
+    return plan->methods[index].first_only ? 1 : plan->count;
+}
 
 /* The index of the result's tensor that holds byte `offset` of the data. */
 size_t plan_tensor_at(const struct plan *plan, uint64_t offset);

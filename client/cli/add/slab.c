@@ -6,34 +6,50 @@
 #include "common/error.h"
 #include "kernels/cpu.h"
 
-/* Where scalar `index` of the slab is in the result's data. */
-static uint64_t offset_of(const struct slab *slab, uint64_t index)
+/* A GPU takes operands in one copy if they lie this closely. */
+enum { OPERAND_ALIGNMENT = 128 };
+
+size_t slab_room(const struct plan *plan, size_t index, size_t count)
 {
-    return slab->offset + index * type_size(slab->spec.out_type);
+    return plan_operands_of(plan, index) *
+           roundup(count * type_size(plan->methods[index].widest), OPERAND_ALIGNMENT);
+}
+
+static gpusum_type result_scalar(const struct slab *slab)
+{
+    return slab->plan->result.tensors[slab->tensor].dtype.scalar;
+}
+
+uint64_t slab_offset_of(const struct slab *slab, uint64_t index)
+{
+    return slab->offset + index * type_size(result_scalar(slab));
 }
 
 /* Tensors that also follow each other in the operand's file are read together. */
-static gpusum_status read_operand(const struct slab *slab, const struct operand *operand,
-                                  unsigned char *to, gpusum_error *err)
+static gpusum_status read_operand(const struct slab *slab, unsigned number, unsigned char *to,
+                                  gpusum_error *err)
 {
-    const size_t widening = type_size(slab->spec.out_type) / type_size(slab->spec.type);
-    uint64_t at = slab->offset, end = offset_of(slab, slab->count);
-    uint64_t from = 0, pending = 0; /* the bytes of the file that are to be read next */
-    for (size_t i = plan_tensor_at(slab->plan, at); at < end; i++) {
+    const struct operand *operand = &slab->plan->operands[number];
+    const struct source *sources = slab->plan->sources[number];
+    const gpusum_type type = sources[slab->tensor].type;
+    const size_t size = type_size(type), out_size = type_size(result_scalar(slab));
+    uint64_t at = slab->offset, end = slab_offset_of(slab, slab->count);
+    uint64_t from = 0, pending = 0; /* the bytes of the operand that are to be read next */
+    for (size_t i = slab->tensor; at < end; i++) {
         const struct tensor *tensor = &slab->plan->result.tensors[i];
-        uint64_t start = operand->offsets[i] + (at - tensor->offset) / widening;
+        uint64_t start = sources[i].offset + (at - tensor->offset) / out_size * size;
         uint64_t bytes = MIN(end, tensor->offset + tensor_bytes(tensor)) - at;
         if (start != from + pending) {
-            if (input_read(&operand->input, to, from, pending, slab->spec.type, err))
+            if (pending && operand_read(operand, to, from, pending, type, err))
                 return GPUSUM_SYSTEM;
             to += pending;
             from = start;
             pending = 0;
         }
-        pending += bytes / widening;
+        pending += bytes / out_size * size;
         at += bytes;
     }
-    return input_read(&operand->input, to, from, pending, slab->spec.type, err);
+    return operand_read(operand, to, from, pending, type, err);
 }
 
 static bool is_nan(gpusum_type type, const unsigned char *scalar)
@@ -50,9 +66,8 @@ static bool is_nan(gpusum_type type, const unsigned char *scalar)
 }
 
 /* The first scalar whose bits differ from the local sum's, NaN payloads aside; or the count. */
-static size_t first_wrong(const struct slab *slab)
+static size_t first_wrong(const struct slab *slab, gpusum_type type)
 {
-    const gpusum_type type = slab->spec.out_type;
     const size_t size = type_size(type);
     const unsigned char *got = slab->out, *expected = slab->expected;
     if (memcmp(got, expected, slab->count * size) == 0)
@@ -64,39 +79,40 @@ static size_t first_wrong(const struct slab *slab)
     return i;
 }
 
-static gpusum_status sum(const struct slab *slab, const struct backend *backend, gpusum_error *err)
+static gpusum_status sum(const struct slab *slab, const struct sum_spec *spec,
+                         const void *const *operands, const struct backend *backend,
+                         gpusum_error *err)
 {
-    const struct sum_spec *spec = &slab->spec;
-    const void *const *operands = (const void *const *)slab->operands;
     /* The local sum comes first, because a worker can write to operands in shared memory. */
     uint64_t misfit = slab->expected
                           ? cpu_sum(spec, operands, slab->expected, slab->count, CPU_STORE_CACHED)
                           : SUM_IN_RANGE;
-    gpusum_status status = backend->sum(backend, spec, operands, slab->out, slab->count, err);
+    gpusum_status status = backend_sum(backend, spec, operands, slab->out, slab->count, err);
     if (status == GPUSUM_RANGE)
-        return fault_out_of_range(slab->plan, spec, offset_of(slab, err->element), err);
+        return fault_out_of_range(slab->plan, spec, slab_offset_of(slab, err->element), err);
     if (status || !slab->expected)
         return status;
-    uint64_t wrong = misfit != SUM_IN_RANGE ? misfit : first_wrong(slab);
+    uint64_t wrong = misfit != SUM_IN_RANGE ? misfit : first_wrong(slab, spec->out_type);
     if (wrong < slab->count)
         return FAIL(err, GPUSUM_PROTOCOL, "--verify: %s's %s differs from the local sum",
-                    backend->name, plan_place(slab->plan, offset_of(slab, wrong)).text);
+                    backend->name, plan_place(slab->plan, slab_offset_of(slab, wrong)).text);
     return GPUSUM_OK;
 }
 
 /* Applies each tensor's rule to its part of the slab. */
-static gpusum_status apply_rules(const struct slab *slab, gpusum_error *err)
+static gpusum_status apply_rules(const struct slab *slab, const struct sum_spec *spec,
+                                 const void *const *operands, gpusum_error *err)
 {
     const struct plan *plan = slab->plan;
-    struct model_part part = {
-        .spec = &slab->spec, .operands = (const void *const *)slab->operands, .out = slab->out};
-    for (size_t i = plan_tensor_at(plan, slab->offset); part.start < slab->count; i++) {
+    struct model_part part = {.spec = spec, .operands = operands, .out = slab->out};
+    for (size_t i = slab->tensor; part.start < slab->count; i++) {
         const struct tensor *tensor = &plan->result.tensors[i];
-        uint64_t bytes_left = tensor->offset + tensor_bytes(tensor) - offset_of(slab, part.start);
-        part.count = MIN(bytes_left / type_size(slab->spec.out_type), slab->count - part.start);
+        uint64_t bytes_left =
+            tensor->offset + tensor_bytes(tensor) - slab_offset_of(slab, part.start);
+        part.count = MIN(bytes_left / type_size(spec->out_type), slab->count - part.start);
         struct model_fault fault;
         if (!model_apply(&plan->states[i], &part, &fault))
-            return fault_in_model(plan, &slab->spec, offset_of(slab, fault.index), &fault, err);
+            return fault_in_model(plan, spec, slab_offset_of(slab, fault.index), &fault, err);
         part.start += part.count;
     }
     return GPUSUM_OK;
@@ -106,10 +122,26 @@ gpusum_status slab_compute(const struct slab *slab, const struct backend *backen
                            gpusum_error *err)
 {
     const struct plan *plan = slab->plan;
-    for (unsigned i = 0; i < plan->count; i++)
-        if (read_operand(slab, &plan->operands[i], slab->operands[i], err))
+    const struct method *method = &plan->methods[slab->tensor];
+    struct sum_spec spec = {
+        .type = method->widest,
+        .out_type = result_scalar(slab),
+        .overflow = plan->request->overflow,
+        .operands = plan_operands_of(plan, slab->tensor),
+        .mean = plan->request->mean && !method->first_only,
+        .weights = method->first_only ? NULL : plan->request->weights,
+    };
+    const void *operands[GPUSUM_MAX_OPERANDS];
+    unsigned char *room = slab->room;
+    for (unsigned i = 0; i < spec.operands; i++) {
+        if (read_operand(slab, i, room, err))
             return GPUSUM_SYSTEM;
-    enum model_rule rule = plan->states[plan_tensor_at(plan, slab->offset)].rule;
-    gpusum_status status = model_rule_needs_sum(rule) ? sum(slab, backend, err) : GPUSUM_OK;
-    return status ? status : apply_rules(slab, err);
+        operands[i] = room;
+        room += roundup(slab->count * type_size(plan->sources[i][slab->tensor].type),
+                        OPERAND_ALIGNMENT);
+    }
+    gpusum_status status = model_rule_needs_sum(plan->states[slab->tensor].rule)
+                               ? sum(slab, &spec, operands, backend, err)
+                               : GPUSUM_OK;
+    return status ? status : apply_rules(slab, &spec, operands, err);
 }

@@ -6,17 +6,13 @@
 #include "client/cli/add/memory.h"
 #include "client/cli/parallel.h"
 #include "common/error.h"
-#include "common/host.h"
 
 #define ALL_BUFFERS_BYTES (160 * MIB)
-
-/* So that a few cores stay busy while threads wait for a disk or a worker. */
-enum { MIN_THREADS = 4 };
 
 /* One thread's room for a section, and then for the operands of a slab. */
 struct buffer {
     unsigned char *bytes;
-    bool is_block; /* which goes with the backend */
+    bool is_block;
 };
 
 /* Constant while the threads run, but for each one's buffer. */
@@ -53,44 +49,50 @@ static gpusum_status run_section(void *context, const struct parallel_step *step
     if (!result)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
 
-    struct slab slab;
-    slab.expected =
-        stream->expected ? stream->expected + step->thread * cutting->section_bytes : NULL;
-    for (struct section rest = section; rest.start < rest.end;) {
-        cutting_slab(cutting, rest, result + cutting->section_bytes, &slab);
+    struct slab slab = {
+        .plan = cutting->plan,
+        .room = result + cutting->section_bytes,
+        .expected =
+            stream->expected ? stream->expected + step->thread * cutting->section_bytes : NULL,
+    };
+    for (struct section rest = section; rest.start < rest.end;
+         rest.start = slab_offset_of(&slab, slab.count)) {
+        cutting_slab(cutting, rest, &slab);
         slab.out = result + (rest.start - section.start);
         gpusum_status status = slab_compute(&slab, stream->backend, err);
         if (status)
             return status;
-        rest.start += slab.count * type_size(slab.spec.out_type);
     }
     if (stream->output->kind == OUTPUT_STREAM && !parallel_await_earlier(step))
         return GPUSUM_OK; /* the earlier step has the error */
-    return output_write(stream->output, result, cutting->plan->header_size + section.start,
+    const struct shard *shard = cutting->shard;
+    return output_write(stream->output, result, shard->header_size + (section.start - shard->start),
                         section.end - section.start, err);
 }
 
-static unsigned choose_threads(const struct plan *plan, const struct backend *backend)
+static void free_buffer(const struct stream *stream, const struct buffer *buffer)
 {
-    uint64_t worth = plan->data_size * (plan->count + 1) / backend->bytes_worth_a_thread;
-    return (unsigned)clamp(MIN(host_cores(), worth), MIN_THREADS, backend->max_threads);
+    if (buffer->is_block)
+        gpusum_free(stream->backend->client, buffer->bytes, NULL);
+    else
+        free(buffer->bytes);
 }
 
-gpusum_status stream_sum(const struct plan *plan, const struct backend *backend,
-                         struct output *output, gpusum_error *err)
+gpusum_status stream_sum(const struct plan *plan, const struct shard *shard,
+                         const struct backend *backend, struct output *output, gpusum_error *err)
 {
-    if (plan->data_size == 0)
+    if (shard->size == 0)
         return GPUSUM_OK;
     struct stream stream = {.backend = backend, .output = output};
     const struct cutting *cutting = &stream.cutting;
-    unsigned threads = choose_threads(plan, backend);
-    cutting_make(&stream.cutting, plan, backend, threads);
-    stream.buffer_bytes = cutting->section_bytes + cutting->operands_bytes;
+    cutting_make(&stream.cutting, plan, shard, backend);
+    stream.buffer_bytes = cutting->section_bytes + cutting->slab_bytes;
     const struct parallel_loop loop = {
         .name = "adding",
         .steps = cutting->sections,
-        .threads = MIN(MIN(threads, cutting->sections), ALL_BUFFERS_BYTES / stream.buffer_bytes),
-        .progress_bytes = cutting->input_bytes + plan->data_size,
+        .threads =
+            MIN(MIN(cutting->threads, cutting->sections), ALL_BUFFERS_BYTES / stream.buffer_bytes),
+        .progress_bytes = cutting->input_bytes + shard->size,
         .run = run_section,
         .context = &stream,
     };
@@ -103,8 +105,7 @@ gpusum_status stream_sum(const struct plan *plan, const struct backend *backend,
                                : FAIL(err, GPUSUM_SYSTEM, "out of memory");
     free(stream.expected);
     for (unsigned i = 0; stream.buffers && i < loop.threads; i++)
-        if (!stream.buffers[i].is_block)
-            free(stream.buffers[i].bytes);
+        free_buffer(&stream, &stream.buffers[i]);
     free(stream.buffers);
     return status;
 }

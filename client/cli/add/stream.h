@@ -6,8 +6,8 @@
 #include "client/cli/add/output.h"
 #include "client/cli/add/plan.h"
 
-/* Writes everything after the header. Every input must already be in the result's order. */
-gpusum_status stream_sum(const struct plan *plan, const struct backend *backend,
-                         struct output *output, gpusum_error *err);
+/* Writes everything after a shard's header. Every input must already be in the result's order. */
+gpusum_status stream_sum(const struct plan *plan, const struct shard *shard,
+                         const struct backend *backend, struct output *output, gpusum_error *err);
 
 #endif

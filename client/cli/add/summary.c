@@ -34,17 +34,19 @@ static void print_tally(const char *verb, const struct tally *tally, const char 
     print_names(&tally->tensors, stream);
 }
 
-void summary_print(const struct plan *plan, FILE *stream)
+void summary_print(const struct plan *plan, const struct name_list *left_out, FILE *stream)
 {
     struct tally copied = {0}, non_finite = {0};
     for (size_t i = 0; i < plan->result.count; i++) {
         const struct model_tensor *state = &plan->states[i];
         const struct tensor *tensor = &plan->result.tensors[i];
-        tally_add(&copied, !model_rule_needs_sum(state->rule) && !state->is_counter, tensor);
+        bool by_rule = !model_rule_needs_sum(state->rule) && !state->is_counter;
+        tally_add(&copied, by_rule || plan->methods[i].first_only, tensor);
         tally_add(&non_finite, state->non_finite, tensor);
     }
     const struct name_list *dropped = &plan->dropped.keys;
-    bool only_sums = !copied.count && !non_finite.count && !dropped->count;
+    bool only_sums = !copied.count && !non_finite.count && !dropped->count && !left_out->count &&
+                     !plan->differences.inputs;
     if (only_sums && !plan->policy.is_model)
         return;
 
@@ -55,6 +57,10 @@ void summary_print(const struct plan *plan, FILE *stream)
     if (dropped->count) {
         fputs("; dropped the metadata that differs", stream);
         print_names(dropped, stream);
+    }
+    if (left_out->count) {
+        fputs("; left out other files", stream);
+        print_names(left_out, stream);
     }
     fputs(only_sums ? "; nothing was copied or dropped\n" : "\n", stream);
 }

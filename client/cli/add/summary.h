@@ -4,7 +4,8 @@
 
 #include "client/cli/add/plan.h"
 
-/* Prints it after a model, and after any other sum in which something was not simply summed. */
-void summary_print(const struct plan *plan, FILE *stream);
+/* Prints it after a model, and after any other sum in which something was not simply summed.
+ * `left_out` has the files of the first input's folder that the result lacks. */
+void summary_print(const struct plan *plan, const struct name_list *left_out, FILE *stream);
 
 #endif

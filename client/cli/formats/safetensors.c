@@ -7,14 +7,11 @@
 #include <string.h>
 
 #include "client/cli/formats/format.h"
+#include "client/cli/formats/json_text.h"
 #include "common/error.h"
 
 #define METADATA "__metadata__"
 enum { LENGTH_SIZE = sizeof(uint64_t), ALIGNMENT = 8 };
-
-/* jansson needs over 100 bytes for a key or a value, however short its text, so a bound on the
- * header's size is none on memory. A matrix takes 14 of them. */
-enum { MAX_VALUES = 2000000 };
 
 static const struct {
     const char *name;
@@ -39,22 +36,6 @@ static bool recognises(const struct file_facts *file)
     while (at < FORMAT_LEAD && file->lead[at] && strchr(" \t\n\r", file->lead[at]))
         at++;
     return (at == FORMAT_LEAD || file->lead[at] == '{') && header_size(file) <= UINT32_MAX;
-}
-
-/* At least the number of keys and values in the JSON `text`. */
-static size_t count_values(const char *text, size_t size)
-{
-    size_t values = 1;
-    bool quoted = false;
-    for (size_t i = 0; i < size; i++) {
-        if (text[i] == '"')
-            quoted = !quoted;
-        else if (quoted)
-            i += text[i] == '\\';
-        else
-            values += text[i] == ',' || text[i] == ':' || text[i] == '[' || text[i] == '{';
-    }
-    return values;
 }
 
 static gpusum_status parse_dtype(struct tensor *tensor, const char *name, gpusum_error *err)
@@ -165,8 +146,6 @@ static gpusum_status check_layout(struct contents *contents, uint64_t data_size,
 static gpusum_status parse_root(struct contents *contents, json_t *root, uint64_t data_size,
                                 gpusum_error *err)
 {
-    if (!json_is_object(root))
-        return FAIL(err, GPUSUM_INVALID, "the .safetensors header is not a JSON object");
     gpusum_status status = parse_metadata(contents, json_object_get(root, METADATA), err);
     json_object_del(root, METADATA);
     if (!status)
@@ -181,17 +160,11 @@ static gpusum_status parse_root(struct contents *contents, json_t *root, uint64_
 static gpusum_status parse(struct contents *contents, const struct file_facts *file,
                            const char *header, size_t size, gpusum_error *err)
 {
-    const char *text = header + LENGTH_SIZE;
-    if (count_values(text, size - LENGTH_SIZE) > MAX_VALUES)
-        return FAIL(err, GPUSUM_LIMIT,
-                    "the header has over %d JSON keys and values, which is the limit", MAX_VALUES);
-    json_error_t fault;
-    json_t *root =
-        json_loadb(text, size - LENGTH_SIZE, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
-    if (!root)
-        return FAIL(err, GPUSUM_INVALID, "the .safetensors header is damaged at byte %d: %s",
-                    LENGTH_SIZE + fault.position, fault.text);
-    gpusum_status status = parse_root(contents, root, file->size - size, err);
+    json_t *root;
+    gpusum_status status =
+        json_text_parse(&root, header, LENGTH_SIZE, size, "the .safetensors header", err);
+    if (!status)
+        status = parse_root(contents, root, file->size - size, err);
     json_decref(root);
     return status;
 }

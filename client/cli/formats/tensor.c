@@ -12,6 +12,11 @@ const char *dtype_name(struct dtype dtype)
     return dtype.form == DTYPE_BOOL ? "bool" : type_name(dtype.scalar);
 }
 
+bool tensor_same_shape(const struct tensor *a, const struct tensor *b)
+{
+    return a->rank == b->rank && memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0;
+}
+
 gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, unsigned rank,
                                gpusum_error *err)
 {

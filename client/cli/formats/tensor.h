@@ -18,6 +18,7 @@ struct dtype {
 struct tensor {
     char *name; /* NULL in a format that holds one array */
     struct dtype dtype;
+    unsigned shard; /* which of a model's files holds it */
     unsigned rank;
     uint64_t *shape;
     uint64_t count;  /* elements */
@@ -53,6 +54,8 @@ static inline uint64_t tensor_scalars(const struct tensor *tensor)
 }
 
 const char *dtype_name(struct dtype dtype);
+
+bool tensor_same_shape(const struct tensor *a, const struct tensor *b);
 
 /* Copies `shape` into a tensor whose dtype is set, and counts the elements. Fails if their bytes
  * could not be a file's size. */

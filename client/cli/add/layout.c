@@ -1,0 +1,116 @@
+#include "client/cli/add/layout.h"
+
+#include <stdlib.h>
+
+#include "client/cli/add/result_type.h"
+#include "common/error.h"
+
+static int compare(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+static int by_layout(const void *left, const void *right, void *plan)
+{
+    const struct tensor *a = left, *b = right;
+    int order = compare(a->shard, b->shard);
+    if (!order)
+        order = compare(dtype_size(result_type_of(plan, b->dtype)),
+                        dtype_size(result_type_of(plan, a->dtype)));
+    if (!order)
+        order = compare(a->dtype.scalar, b->dtype.scalar);
+    if (!order)
+        order = compare(a->dtype.form, b->dtype.form);
+    return order ? order : compare(a->offset, b->offset);
+}
+
+void layout_sort(struct plan *plan)
+{
+    struct contents *result = &plan->result;
+    for (size_t i = 0; !plan->makes_folder && i < result->count; i++)
+        result->tensors[i].shard = 0;
+    qsort_r(result->tensors, result->count, sizeof *result->tensors, by_layout, plan);
+}
+
+/* The order of most operands, since the others must be held in memory. */
+static bool is_mostly_fortran(const struct plan *plan)
+{
+    unsigned fortran = 0;
+    for (unsigned i = 0; i < plan->count; i++)
+        fortran += plan->operands[i].files->input.fortran;
+    return 2 * fortran > plan->count;
+}
+
+static bool print_header(const struct plan *plan, struct shard *shard)
+{
+    struct contents contents = plan->result;
+    contents.tensors += shard->first;
+    contents.count = shard->count;
+    FILE *stream = open_memstream(&shard->header, &shard->header_size);
+    bool printed = stream && plan->format->print(&contents, stream);
+    return stream && fclose(stream) == 0 && printed;
+}
+
+/* Its header counts offsets from its own start. False when out of memory. */
+static bool fill_shard(struct plan *plan, unsigned number)
+{
+    struct shard *shard = &plan->shards[number];
+    if (number > 0) {
+        shard->first = shard[-1].first + shard[-1].count;
+        shard->start = shard[-1].start + shard[-1].size;
+    }
+    struct tensor *tensors = plan->result.tensors + shard->first;
+    while (shard->first + shard->count < plan->result.count &&
+           tensors[shard->count].shard == number) {
+        struct tensor *tensor = &tensors[shard->count++];
+        tensor->dtype = result_type_of(plan, tensor->dtype);
+        tensor->offset = shard->size;
+        shard->size += tensor_bytes(tensor);
+    }
+    bool printed = print_header(plan, shard);
+    for (size_t i = 0; i < shard->count; i++)
+        tensors[i].offset += shard->start;
+    return printed;
+}
+
+static bool is_made_like_next(const struct plan *plan, size_t index)
+{
+    const struct tensor *tensor = &plan->result.tensors[index];
+    if (index + 1 == plan->result.count || !dtype_equal(tensor->dtype, tensor[1].dtype) ||
+        plan->methods[index].first_only != plan->methods[index + 1].first_only)
+        return false;
+    for (unsigned k = 0; k < plan_operands_of(plan, index); k++)
+        if (plan->sources[k][index].type != plan->sources[k][index + 1].type)
+            return false;
+    return true;
+}
+
+static void find_groups(struct plan *plan)
+{
+    for (size_t i = plan->result.count; i-- > 0;) {
+        struct method *method = &plan->methods[i];
+        if (is_made_like_next(plan, i)) {
+            *method = method[1];
+            continue;
+        }
+        method->group_end = plan->result.tensors[i].offset + tensor_bytes(&plan->result.tensors[i]);
+        for (unsigned k = 0; k < plan_operands_of(plan, i); k++)
+            if (type_size(plan->sources[k][i].type) > type_size(method->widest))
+                method->widest = plan->sources[k][i].type;
+    }
+}
+
+gpusum_status layout_finish(struct plan *plan, gpusum_error *err)
+{
+    const unsigned shards = plan->makes_folder ? plan->operands->file_count : 1;
+    plan->result.fortran = is_mostly_fortran(plan);
+    plan->result.big_endian = false;
+    plan->shards = calloc(shards, sizeof *plan->shards);
+    bool whole = plan->shards != NULL;
+    while (whole && plan->shard_count < shards)
+        whole = fill_shard(plan, plan->shard_count++);
+    if (!whole)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    find_groups(plan);
+    return GPUSUM_OK;
+}
