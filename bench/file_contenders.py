@@ -38,6 +38,16 @@ def numpy_script() -> Contender:
     return add
 
 
+def numpy_stack() -> Contender:
+    import numpy as np
+
+    def stack(paths: list[str], out: str) -> None:
+        frames = np.load(paths[0], mmap_mode="r")
+        np.save(out, frames.sum(0, np.uint32 if frames.dtype == np.uint16 else frames.dtype))
+
+    return stack
+
+
 def torch_script() -> Contender:
     import torch
     from safetensors import safe_open
@@ -65,7 +75,8 @@ def own_memory(field: str) -> int:
 
 def main() -> None:
     name, runs, out, *arguments = sys.argv[1:]
-    contender = {"command": command, "NumPy": numpy_script, "PyTorch": torch_script}[name]()
+    scripts = {"NumPy": numpy_script, "NumPy on a memory map": numpy_stack, "PyTorch": torch_script}
+    contender = (scripts | {"command": command})[name]()
     imported, seconds = own_memory("VmRSS"), []
     for _ in range(int(runs)):
         Path(out).unlink(missing_ok=True)

@@ -7,6 +7,7 @@ The files go in $TMPDIR, which needs room for five of them.
 
 import importlib.util
 import json
+import math
 import statistics
 import sys
 import tempfile
@@ -38,6 +39,7 @@ from report import KIB, MIB, Cell, Failure, Figure, Plan, Results, Table, at_lea
 
 Array = NDArray[Any]
 TENSOR_BYTES = 16 * MIB
+FRAMES = 10_000
 RUNS = 3
 
 NO_WORKER = "gpu-sum, no worker"
@@ -102,6 +104,22 @@ def checkpoints(folder: Path, size: int, name: str, dtype: DTypeLike) -> Case:
 
     title = f"Mean of four {size_text(size)} {name} checkpoints"
     return Case(title, inputs, ["--mean"], "PyTorch", is_right)
+
+
+def stack(folder: Path, size: int, dtype: DTypeLike) -> Case:
+    """The numbers are small integers, so that every way of summing them gives the same bits."""
+    side = 1 << round(math.log2(size / FRAMES / np.dtype(dtype).itemsize) / 2)
+    some = np.random.default_rng(0).integers(0, 1000, (100, side, side)).astype(dtype)
+    path = folder / "frames.npy"
+    np.save(path, np.tile(some, (FRAMES // len(some), 1, 1)))
+    total = some.sum(0, np.int64) * (FRAMES // len(some))
+
+    def is_right(out: Path) -> bool:
+        return np.array_equal(np.load(out), total)
+
+    title = f"A stack of {FRAMES:,} {some.dtype} frames of {side} x {side}"
+    options = ["--stack"] + ["--out-dtype=u32"] * (some.dtype == np.uint16)
+    return Case(title, [path], options, "NumPy on a memory map", is_right)
 
 
 @dataclass(frozen=True)
@@ -193,4 +211,11 @@ def other_cases(plan: Plan) -> Results:
         (partial(checkpoints, size=plan.shared, name="bf16", dtype=ml_dtypes.bfloat16), {}),
         (partial(arrays, size=plan.shared // 4, order="F"), {}),
         (partial(arrays, size=4 * KIB), {}),
+    )
+
+
+def stack_cases(plan: Plan) -> Results:
+    kinds = (plan.shared, np.uint16), (plan.largest, np.uint16), (2 * plan.shared, np.float32)
+    return compare_all(
+        *((partial(stack, size=size, dtype=dtype), {NO_WORKER: 2.0}) for size, dtype in kinds)
     )

@@ -102,7 +102,7 @@ EXPORT const char *add_ours(const matrices *m, int overflow, unsigned long long 
     gpusum_type type;
     if (!type_parse(m->type, &type))
         return "unknown type";
-    sum_spec spec = {type, type, (gpusum_overflow)overflow, 2, false, nullptr};
+    sum_spec spec = {type, type, (gpusum_overflow)overflow, 2, false, nullptr, nullptr};
     cuda_arrays arrays = {};
     cuda_operand pair[] = {{{(char *)m->a, type, IN_GPU_MEMORY}, 1},
                            {{(char *)m->b, type, IN_GPU_MEMORY}, 1}};

@@ -22,6 +22,7 @@ from pathlib import Path
 import across_processes
 import beside_peers
 import costs
+import mixed_types
 import recordings
 import same_host
 import shared_memory
@@ -69,6 +70,13 @@ def more_files(plan: Plan) -> Results:
     return other_cases(plan)
 
 
+def stacks(plan: Plan) -> Results:
+    """The command on a stack of 10,000 frames, beside NumPy on a memory map."""
+    from files import stack_cases
+
+    return stack_cases(plan)
+
+
 SECTIONS: dict[str, Callable[[Plan], Results]] = {
     "hardware": hardware,
     "local": same_host.local,
@@ -80,12 +88,14 @@ SECTIONS: dict[str, Callable[[Plan], Results]] = {
     "totals": across_processes.totals,
     "files": files,
     "more-files": more_files,
+    "stacks": stacks,
     "shared": shared_memory.speed,
     "bits": shared_memory.same_bits,
     "kernels": kernels,
     "curve": costs.curve,
     "metrics": costs.metrics,
     "types": sweep.types,
+    "mixed-types": mixed_types.speed,
     "unaligned": sweep.unaligned,
     "socket-sizes": sweep.socket_sizes,
     "traces": recordings.traces,

@@ -19,6 +19,7 @@ struct strip {
             int64_t high[STRIP];
         };
     };
+    int32_t small[STRIP];
     float floats[STRIP]; /* f16 goes through these, in and out */
     char results[STRIP * sizeof(uint64_t)];
 };
@@ -35,65 +36,93 @@ INLINE void clear(void *memory, size_t bytes)
 struct span {
     const struct sum_spec *spec;
     const void *const *operands;
-    size_t offset, count; /* in bytes, and in elements */
+    size_t first, count; /* in elements */
 };
 
 /* Returns operand k's part of the strip, and prefetches that of a later turn. The hardware
  * would not: it follows only a few arrays at once, and cannot foresee a jump between them. */
-INLINE const void *take_terms(const struct span *span, unsigned k, size_t size)
+INLINE const void *take_terms(const struct span *span, unsigned k, gpusum_type type)
 {
-    size_t bytes = span->count * size;
-    unsigned next = k + AHEAD, operands = span->spec->operands;
-    uintptr_t ahead =
-        (uintptr_t)span->operands[next % operands] + span->offset + next / operands * bytes;
-    for (size_t at = 0; at < bytes; at += CACHE_LINE)
+    const unsigned operands = span->spec->operands, turn = k + AHEAD, next = turn % operands;
+    const size_t size = type_size(sum_type_of(span->spec, next));
+    const uintptr_t ahead =
+        (uintptr_t)span->operands[next] + (span->first + turn / operands * span->count) * size;
+    for (size_t at = 0; at < span->count * size; at += CACHE_LINE)
         __builtin_prefetch((const void *)(ahead + at));
-    return (const char *)span->operands[k] + span->offset;
+    return (const char *)span->operands[k] + span->first * element_size(type);
 }
 
-INLINE void add_terms(gpusum_type type, double *restrict sums, double weight,
+typedef void operand_adder(gpusum_type type, const struct span *span, unsigned k,
+                           struct strip *strip);
+
+/* Calls `add` for each operand, with its type as a constant. */
+INLINE void each_operand(const struct span *span, struct strip *strip, operand_adder *add)
+{
+    for (unsigned k = 0; k < span->spec->operands; k++) {
+        switch (sum_type_of(span->spec, k)) {
+#define X(NAME, ...)                                                                               \
+    case GPUSUM_##NAME:                                                                            \
+        add(GPUSUM_##NAME, span, k, strip);                                                        \
+        break;
+            GPUSUM_TYPES(X)
+#undef X
+        default:
+            __builtin_unreachable();
+        }
+    }
+}
+
+/* Small integers with no weights are as exact in 32 bits as in f64, and much quicker. */
+INLINE bool is_small(gpusum_type type)
+{
+    return !element_is(type, TYPE_FLOAT) && element_size(type) <= 2;
+}
+
+/* The compiler drops the round trip through f64. */
+INLINE void add_small(gpusum_type type, const struct span *span, unsigned k, struct strip *strip)
+{
+    if (!is_small(type))
+        __builtin_unreachable();
+    const size_t count = span->count;
+    const void *restrict terms = take_terms(span, k, type);
+    int32_t *restrict sums = strip->small;
+    for (size_t i = 0; i < count; i++)
+        sums[i] += (int32_t)real_from_element(type, element_load(type, terms, i));
+}
+
+INLINE void add_terms(gpusum_type type, bool to_float, double *restrict sums, double weight,
                       const void *restrict terms, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        sums[i] = real_add(type, sums[i], weight, element_load(type, terms, i));
+        sums[i] = real_add(type, to_float, sums[i], weight, element_load(type, terms, i));
 }
 
-/* Small integers with no weights are as exact in 32 bits as in f64, and much quicker. The compiler
- * drops their round trip through f64. */
-INLINE void add_small_operands(gpusum_type type, const struct span *span, struct strip *strip)
-{
-    size_t count = span->count;
-    int32_t sums[STRIP];
-    clear(sums, sizeof sums);
-    for (unsigned k = 0; k < span->spec->operands; k++) {
-        const void *terms = take_terms(span, k, element_size(type));
-        for (size_t i = 0; i < count; i++)
-            sums[i] += (int32_t)real_from_element(type, element_load(type, terms, i));
-    }
-    for (size_t i = 0; i < count; i++)
-        strip->real[i] = sums[i];
-}
-
-INLINE void add_operands(gpusum_type type, const struct span *span, struct strip *strip)
+INLINE void add_real(gpusum_type type, const struct span *span, unsigned k, struct strip *strip)
 {
     const struct sum_spec *spec = span->spec;
-    if (!element_is(type, TYPE_FLOAT) && element_size(type) <= 2 && !spec->weights) {
-        add_small_operands(type, span, strip);
+    const double weight = spec->weights ? spec->weights[k] : 1;
+    const void *terms = take_terms(span, k, type);
+    if (type == GPUSUM_F16) {
+        f16s_to_f32s(strip->floats, terms, span->count);
+        add_terms(GPUSUM_F32, true, strip->real, weight, strip->floats, span->count);
+    } else {
+        add_terms(type, element_is(spec->out_type, TYPE_FLOAT), strip->real, weight, terms,
+                  span->count);
+    }
+}
+
+INLINE void add_wide(gpusum_type type, const struct span *span, unsigned k, struct strip *strip)
+{
+    if (element_is(type, TYPE_FLOAT))
+        __builtin_unreachable();
+    if (is_small(type)) {
+        add_small(type, span, k, strip);
         return;
     }
-    size_t count = span->count;
+    const size_t count = span->count;
+    const void *terms = take_terms(span, k, type);
     for (size_t i = 0; i < count; i++)
-        strip->real[i] = REAL_START;
-    for (unsigned k = 0; k < spec->operands; k++) {
-        double weight = spec->weights ? spec->weights[k] : 1;
-        const void *terms = take_terms(span, k, element_size(type));
-        if (type == GPUSUM_F16) {
-            f16s_to_f32s(strip->floats, terms, count);
-            add_terms(GPUSUM_F32, strip->real, weight, strip->floats, count);
-        } else {
-            add_terms(type, strip->real, weight, terms, count);
-        }
-    }
+        wide_add(type, &strip->low[i], &strip->high[i], element_load(type, terms, i));
 }
 
 /* Returns how many results come before the first one out of range. */
@@ -147,46 +176,66 @@ static void divide(double *sums, size_t count, double divisor)
     }
 }
 
-/* These two fill strip->results, and return as round_reals_to does. */
+/* The rest fill strip->results, and return as round_reals_to does. */
+
+static size_t finish_reals(const struct span *span, struct strip *strip)
+{
+    if (span->spec->mean)
+        divide(strip->real, span->count, sum_divisor(span->spec));
+    return round_reals(span->spec, strip, span->count);
+}
+
+static size_t sum_small(const struct span *span, struct strip *strip)
+{
+    const size_t count = span->count;
+    clear(strip->small, sizeof strip->small);
+    each_operand(span, strip, add_small);
+    for (size_t i = 0; i < count; i++)
+        strip->real[i] = strip->small[i];
+    return finish_reals(span, strip);
+}
 
 static size_t sum_real(const struct span *span, struct strip *strip)
 {
-    const struct sum_spec *spec = span->spec;
-    size_t count = span->count;
-    switch (spec->type) {
-#define X(NAME, ...)                                                                               \
-    case GPUSUM_##NAME:                                                                            \
-        add_operands(GPUSUM_##NAME, span, strip);                                                  \
-        break;
-        GPUSUM_TYPES(X)
-#undef X
-    default:
-        __builtin_unreachable();
-    }
-    if (spec->mean)
-        divide(strip->real, count, sum_divisor(spec));
-    return round_reals(spec, strip, count);
+    const size_t count = span->count;
+    for (size_t i = 0; i < count; i++)
+        strip->real[i] = REAL_START;
+    each_operand(span, strip, add_real);
+    return finish_reals(span, strip);
 }
 
-static size_t sum_wide(const struct span *span, struct strip *strip)
+INLINE size_t fit_wide(gpusum_type type, gpusum_overflow overflow, struct strip *strip,
+                       size_t count)
 {
-    const struct sum_spec spec = *span->spec;
-    size_t count = span->count;
-    clear(strip->low, sizeof strip->low);
-    clear(strip->high, sizeof strip->high);
-    for (unsigned k = 0; k < spec.operands; k++) {
-        const loose_u64 *terms = take_terms(span, k, sizeof *terms);
-        for (size_t i = 0; i < count; i++)
-            wide_add(spec.type, &strip->low[i], &strip->high[i], terms[i]);
-    }
+    bool bad;
+    uint64_t any_bad = 0;
     for (size_t i = 0; i < count; i++) {
-        bool bad;
-        element_store(GPUSUM_U64, strip->results, i,
-                      wide_result(spec.type, spec.overflow, strip->low[i], strip->high[i], &bad));
+        wide_add(GPUSUM_I32, &strip->low[i], &strip->high[i], (uint32_t)strip->small[i]);
+        element_store(type, strip->results, i,
+                      wide_result(type, overflow, strip->low[i], strip->high[i], &bad));
+        any_bad |= bad;
+    }
+    for (size_t i = 0; any_bad; i++) {
+        wide_result(type, overflow, strip->low[i], strip->high[i], &bad);
         if (bad)
             return i;
     }
     return count;
+}
+
+static size_t sum_wide(const struct span *span, struct strip *strip)
+{
+    const struct sum_spec *spec = span->spec;
+    clear(strip->low, sizeof strip->low);
+    clear(strip->high, sizeof strip->high);
+    clear(strip->small, sizeof strip->small);
+    each_operand(span, strip, add_wide);
+    /* Only the usual results are worth a loop of their own. */
+    if (spec->out_type == GPUSUM_I64)
+        return fit_wide(GPUSUM_I64, spec->overflow, strip, span->count);
+    if (spec->out_type == GPUSUM_U64)
+        return fit_wide(GPUSUM_U64, spec->overflow, strip, span->count);
+    return fit_wide(spec->out_type, spec->overflow, strip, span->count);
 }
 
 static void copy_streaming(char *to, const char *from, size_t bytes)
@@ -201,13 +250,18 @@ static void copy_streaming(char *to, const char *from, size_t bytes)
 uint64_t CPU_KERNEL(cpu_many, CPU_ISA)(const struct sum_spec *spec, const void *const *operands,
                                        void *out, size_t count, enum cpu_store store)
 {
-    size_t size = type_size(spec->type), out_size = type_size(spec->out_type);
+    const size_t out_size = type_size(spec->out_type);
+    const bool all_small =
+        is_small(spec->type) && !spec->weights && !type_set_has_float(sum_operand_types(spec));
+    size_t (*sum)(const struct span *, struct strip *) = sum_is_wide(spec) ? sum_wide
+                                                         : all_small       ? sum_small
+                                                                           : sum_real;
     struct strip strip;
     uint64_t first_bad = SUM_IN_RANGE;
     for (size_t at = 0; at < count && first_bad == SUM_IN_RANGE; at += STRIP) {
         size_t some = MIN(count - at, STRIP);
-        struct span span = {spec, operands, at * size, some};
-        size_t good = sum_is_wide(spec) ? sum_wide(&span, &strip) : sum_real(&span, &strip);
+        struct span span = {spec, operands, at, some};
+        size_t good = sum(&span, &strip);
         if (good < some)
             first_bad = at + good;
         else if (store == CPU_STORE_STREAMING)

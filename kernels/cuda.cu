@@ -1,5 +1,6 @@
-/* Sums on the GPU. Each thread takes one packet of 16 bytes from every operand, and the grid covers
- * the arrays once: a capped grid with a loop is slower. */
+/* Sums on the GPU. Each thread takes one packet of 16 bytes from every operand, or a fixed number
+ * of elements where the types may differ. The grid covers the arrays once: a capped grid with a
+ * loop is slower. */
 #include "kernels/cuda.h"
 
 #include <cuda_bf16.h>
@@ -26,10 +27,11 @@ struct parameters : cuda_arrays {
     gpusum_overflow overflow;
     unsigned operand_count;
     double divisor;
-    uint64_t whole; /* this many packets are full, and aligned in every array */
+    bool to_float;
+    uint64_t whole; /* this many shares are full, and aligned in every array */
 };
 
-/* The part of the arrays that this thread adds. */
+/* The part of the arrays that this thread adds: as many elements as a packet has of `size`. */
 template <unsigned size> struct share {
     static constexpr unsigned capacity = PACKET_BYTES / size;
     const uint64_t index = uint64_t{blockIdx.x} * blockDim.x + threadIdx.x;
@@ -78,6 +80,25 @@ INLINE void store_bytes(char *to, packet value, unsigned bytes)
 #pragma unroll 1
     for (unsigned i = 0; i < bytes; i++)
         to[i] = (char)element(GPUSUM_U8, value, i);
+}
+
+/* These two move 2, 4 or 8 bytes, which are aligned to their size. */
+
+INLINE word load_short(const char *from, unsigned bytes)
+{
+    return bytes == 2   ? *(const uint16_t *)from
+           : bytes == 4 ? *(const uint32_t *)from
+                        : *(const word *)from;
+}
+
+INLINE void store_short(char *to, word value, unsigned bytes)
+{
+    if (bytes == 2)
+        *(uint16_t *)to = (uint16_t)value;
+    else if (bytes == 4)
+        *(uint32_t *)to = (uint32_t)value;
+    else
+        *(word *)to = value;
 }
 
 INLINE void report(const parameters &launch, uint64_t index)
@@ -175,8 +196,8 @@ INLINE void each_operand(const parameters &launch, const share<size> &mine, Add 
     }
 }
 
-/* Stores `result(i, &bad)` for each of this thread's elements. Wider results fill
- * several packets. */
+/* Stores `result(i, &bad)` for each of this thread's elements. Wider results fill several packets,
+ * and narrower ones a part of one. */
 template <unsigned size, typename Result>
 INLINE void each_result(const parameters &launch, const share<size> &mine, Result result)
 {
@@ -195,7 +216,23 @@ INLINE void each_result(const parameters &launch, const share<size> &mine, Resul
             store_bytes(out + i * out_size, {bits, 0}, out_size);
         else if (end % PACKET_BYTES == 0)
             *(packet *)(out + end - PACKET_BYTES) = results;
+        else if (i + 1 == count)
+            store_short(out, results.high >> (64 - 8 * end), end);
     }
+}
+
+template <unsigned size>
+INLINE void store_reals(const parameters &launch, const share<size> &mine,
+                        double (&sums)[share<size>::capacity])
+{
+    each_result(launch, mine, [&](unsigned, bool *bad) {
+        /* Indexing the sums by a variable would move them from registers to memory. */
+        double sum = launch.divisor == 1 ? sums[0] : sums[0] / launch.divisor;
+#pragma unroll
+        for (unsigned i = 1; i < mine.capacity; i++)
+            sums[i - 1] = sums[i];
+        return real_result(launch.out.type, launch.overflow, sum, bad);
+    });
 }
 
 template <gpusum_type type, unsigned size>
@@ -211,32 +248,88 @@ __global__ __launch_bounds__(MAX_BLOCK) void sum_real(const parameters launch)
         double weight = launch.table[k].weight;
 #pragma unroll
         for (unsigned i = 0; i < mine.capacity; i++)
-            sums[i] = real_add(type, sums[i], weight, element(type, terms, i));
+            sums[i] = real_add(type, launch.to_float, sums[i], weight, element(type, terms, i));
     });
-    each_result(launch, mine, [&](unsigned, bool *bad) {
-        /* Indexing the sums by a variable would move them from registers to memory. */
-        double sum = launch.divisor == 1 ? sums[0] : sums[0] / launch.divisor;
-#pragma unroll
-        for (unsigned i = 1; i < mine.capacity; i++)
-            sums[i - 1] = sums[i];
-        return real_result(launch.out.type, launch.overflow, sum, bad);
-    });
+    store_reals(launch, mine, sums);
 }
 
-template <gpusum_type type>
+/* Operands whose types may differ. All threads take the same branch for an operand's type. */
+
+using mixed_share = share<2>;
+using wide_share = share<sizeof(word)>;
+
+/* Calls `add(type, i, bits)` for each of this thread's elements in one operand. They may fill
+ * several packets, or a part of one. */
+template <gpusum_type type, unsigned type_size, unsigned size, typename Add>
+INLINE void each_term_of(const parameters &launch, const share<size> &mine, const char *array,
+                         Add add)
+{
+    constexpr unsigned step = MIN(share<size>::capacity, PACKET_BYTES / type_size);
+    const unsigned count = mine.count(launch);
+#pragma unroll
+    for (unsigned at = 0; at < mine.capacity; at += step) {
+        const char *from = array + (mine.first + at) * type_size;
+        packet terms = {};
+        if (mine.index >= launch.whole)
+            terms = load_bytes(from, at < count ? (count - at) * type_size : 0);
+        else if (step * type_size == PACKET_BYTES)
+            terms = *(const packet *)from;
+        else
+            terms.low = load_short(from, step * type_size);
+#pragma unroll
+        for (unsigned i = 0; i < step; i++)
+            add(type, at + i, element(type, terms, i));
+    }
+}
+
+template <unsigned size, typename Add>
+INLINE void each_term(const parameters &launch, const share<size> &mine, const array &operand,
+                      Add add)
+{
+    switch (operand.type) {
+#define X(NAME, number, name, bytes, kind)                                                         \
+    case GPUSUM_##NAME:                                                                            \
+        return each_term_of<GPUSUM_##NAME, bytes>(launch, mine, operand.data, add);
+        GPUSUM_TYPES(X)
+#undef X
+    default:
+        return;
+    }
+}
+
+__global__ __launch_bounds__(MAX_BLOCK) void sum_mixed(const parameters launch)
+{
+    const mixed_share mine{};
+    if (mine.first >= launch.count)
+        return;
+    double sums[mine.capacity];
+    for (double &sum : sums)
+        sum = REAL_START;
+    for (unsigned k = 0; k < launch.operand_count; k++) {
+        const double weight = launch.table[k].weight;
+        each_term(launch, mine, launch.table[k].array,
+                  [&](gpusum_type type, unsigned i, uint64_t bits) {
+                      sums[i] = real_add(type, launch.to_float, sums[i], weight, bits);
+                  });
+    }
+    store_reals(launch, mine, sums);
+}
+
 __global__ __launch_bounds__(MAX_BLOCK) void sum_wide(const parameters launch)
 {
-    const share<sizeof(word)> mine{};
+    const wide_share mine{};
     if (mine.first >= launch.count)
         return;
     uint64_t low[2] = {};
     int64_t high[2] = {};
-    each_operand(launch, mine, [&](unsigned, packet terms) {
-        wide_add(type, &low[0], &high[0], terms.low);
-        wide_add(type, &low[1], &high[1], terms.high);
-    });
+    for (unsigned k = 0; k < launch.operand_count; k++)
+        each_term(launch, mine, launch.table[k].array,
+                  [&](gpusum_type type, unsigned i, uint64_t bits) {
+                      wide_add(type, &low[i], &high[i], bits);
+                  });
     each_result(launch, mine, [&](unsigned i, bool *bad) {
-        return wide_result(type, launch.overflow, i ? low[1] : low[0], i ? high[1] : high[0], bad);
+        return wide_result(launch.out.type, launch.overflow, i ? low[1] : low[0],
+                           i ? high[1] : high[0], bad);
     });
 }
 
@@ -246,18 +339,16 @@ using kernel = void (*)(parameters);
 
 struct kernels {
     kernel pair[GPUSUM_OVERFLOW_SATURATE + 1]; /* by overflow mode */
-    kernel real, wide;
+    kernel real;
 };
 
 template <gpusum_type type, unsigned size, enum type_kind kind> constexpr kernels kernels_of()
 {
     kernel wrap = sum_pair<type, size, GPUSUM_OVERFLOW_WRAP>;
-    kernels all = {{wrap, wrap, wrap}, sum_real<type, size>, nullptr};
+    kernels all = {{wrap, wrap, wrap}, sum_real<type, size>};
     if constexpr (kind != TYPE_FLOAT) {
         all.pair[GPUSUM_OVERFLOW_ERROR] = sum_pair<type, size, GPUSUM_OVERFLOW_ERROR>;
         all.pair[GPUSUM_OVERFLOW_SATURATE] = sum_pair<type, size, GPUSUM_OVERFLOW_SATURATE>;
-        if constexpr (size == sizeof(word))
-            all.wide = sum_wide<type>;
     }
     return all;
 }
@@ -269,10 +360,20 @@ constexpr kernels by_type[] = {
 #undef X
 };
 
-kernel kernel_for(const sum_spec *spec)
+struct choice {
+    kernel function;
+    unsigned capacity; /* of each thread's share */
+};
+
+choice kernel_for(const sum_spec *spec)
 {
+    if (sum_is_wide(spec) && !sum_is_pair(spec))
+        return {sum_wide, wide_share::capacity};
+    if (spec->types)
+        return {sum_mixed, mixed_share::capacity};
     const kernels &all = by_type[spec->type - 1];
-    return sum_is_pair(spec) ? all.pair[spec->overflow] : sum_is_wide(spec) ? all.wide : all.real;
+    return {sum_is_pair(spec) ? all.pair[spec->overflow] : all.real,
+            (unsigned)(PACKET_BYTES / type_size(spec->type))};
 }
 
 } // namespace
@@ -282,23 +383,24 @@ cudaError_t cuda_sum_load(void)
     cudaError_t error = cudaSuccess;
     auto load = [&](kernel function) {
         cudaFuncAttributes attributes;
-        if (function && !error)
+        if (!error)
             error = cudaFuncGetAttributes(&attributes, function);
     };
     for (const kernels &all : by_type) {
         for (kernel pair : all.pair)
             load(pair);
         load(all.real);
-        load(all.wide);
     }
+    load(sum_mixed);
+    load(sum_wide);
     return error;
 }
 
 cudaError_t cuda_sum_launch(const sum_spec *spec, const cuda_arrays *arrays, unsigned block_size,
                             cudaStream_t stream)
 {
-    uint64_t bytes = arrays->count * type_size(spec->type);
-    uint64_t blocks = howmany(bytes, uint64_t{block_size} * PACKET_BYTES);
+    const choice chosen = kernel_for(spec);
+    uint64_t blocks = howmany(arrays->count, uint64_t{block_size} * chosen.capacity);
     if (blocks > INT32_MAX)
         return cudaErrorInvalidConfiguration;
     uintptr_t addresses = (uintptr_t)arrays->out.data;
@@ -306,12 +408,13 @@ cudaError_t cuda_sum_launch(const sum_spec *spec, const cuda_arrays *arrays, uns
         addresses |= (uintptr_t)arrays->operands[i].array.data;
     parameters launch = {*arrays,
                          arrays->operands[0].array.data,
-                         arrays->operands[1].array.data,
+                         arrays->operands[spec->operands - 1].array.data,
                          spec->overflow,
                          spec->operands,
                          spec->mean ? sum_divisor(spec) : 1,
-                         addresses % PACKET_BYTES ? 0 : bytes / PACKET_BYTES};
+                         type_kind(spec->out_type) == TYPE_FLOAT,
+                         addresses % PACKET_BYTES ? 0 : arrays->count / chosen.capacity};
     void *arguments[] = {&launch};
-    return cudaLaunchKernel((const void *)kernel_for(spec), dim3((unsigned)blocks),
-                            dim3(block_size), arguments, 0, stream);
+    return cudaLaunchKernel((const void *)chosen.function, dim3((unsigned)blocks), dim3(block_size),
+                            arguments, 0, stream);
 }

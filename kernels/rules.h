@@ -1,8 +1,8 @@
 /* What a sum is, element by element, for the CPU and the GPU alike. docs/sums.md says it in words.
  *
- * A sum takes one of three routes: a pair is added in its own type, a plain sum of 64-bit integers
- * in 128 bits, and everything else in f64. Elements come and go as their bits, in the low end of a
- * uint64_t. */
+ * A sum takes one of three routes: a pair is added in its own type, a plain sum with 64-bit
+ * integers in 128 bits, and everything else in f64. Elements come and go as their bits, in the low
+ * end of a uint64_t. */
 #ifndef KERNELS_RULES_H
 #define KERNELS_RULES_H
 
@@ -66,27 +66,33 @@ INLINE word add_integers(gpusum_type type, gpusum_overflow overflow, word a, wor
     return (sum & ~replaced) | (limit & replaced);
 }
 
-/* Plain sums of 64-bit integers. Narrower ones are exact in f64: 1,024 of them fit 42 bits. */
+/* Plain sums of integers of which one has 64 bits. Narrower ones are exact in f64: 1,024 of them
+ * fit 42 bits. */
 
 static inline bool sum_is_wide(const struct sum_spec *spec)
 {
-    return (spec->type == GPUSUM_I64 || spec->type == GPUSUM_U64) && !spec->weights && !spec->mean;
+    return type_size(spec->type) == sizeof(uint64_t) && type_kind(spec->out_type) != TYPE_FLOAT &&
+           !spec->weights && !spec->mean;
 }
 
 /* Adds an element to a 128-bit two's complement sum, which starts at zero. */
 INLINE void wide_add(gpusum_type type, uint64_t *low, int64_t *high, uint64_t bits)
 {
-    *low += bits;
-    *high += (int64_t)(*low < bits) - (int64_t)(type == GPUSUM_I64 ? bits >> 63 : 0);
+    const uint64_t sign = element_mask(type) - element_max(type); /* 0 if it has none */
+    const uint64_t extended = (bits ^ sign) - sign;
+    *low += extended;
+    *high += (int64_t)(*low < extended) - (int64_t)((bits & sign) != 0);
 }
 
+/* `type` is the result's. */
 INLINE uint64_t wide_result(gpusum_type type, gpusum_overflow overflow, uint64_t low, int64_t high,
                             bool *bad)
 {
-    bool fits = high == -(int64_t)(type == GPUSUM_I64 ? low >> 63 : 0);
+    const uint64_t max = element_max(type);
+    bool fits = high == 0 ? low <= max : element_is(type, TYPE_SIGNED) && high == -1 && low >= ~max;
     *bad = !fits && overflow == GPUSUM_OVERFLOW_ERROR;
-    uint64_t limit = element_max(type) + (high < 0);
-    return !fits && overflow == GPUSUM_OVERFLOW_SATURATE ? limit : low;
+    uint64_t limit = max + (high < 0);
+    return (!fits && overflow == GPUSUM_OVERFLOW_SATURATE ? limit : low) & element_mask(type);
 }
 
 /* Sums in f64. Both compilers are told not to fuse a multiply with an add. */
@@ -126,9 +132,13 @@ INLINE double real_from_element(gpusum_type type, uint64_t bits)
     }
 }
 
-INLINE double real_add(gpusum_type type, double sum, double weight, uint64_t bits)
+/* For a float result, an integer that f64 does not hold is simply rounded. */
+INLINE double real_add(gpusum_type type, bool to_float, double sum, double weight, uint64_t bits)
 {
-    return sum + weight * real_from_element(type, bits);
+    double term = to_float && type == GPUSUM_I64   ? (double)(int64_t)bits
+                  : to_float && type == GPUSUM_U64 ? (double)bits
+                                                   : real_from_element(type, bits);
+    return sum + weight * term;
 }
 
 /* llrint up to 2^53, and harmless beyond; x86 has no SIMD for that before AVX-512. Adding a large

@@ -31,7 +31,7 @@ static uint64_t bits_of(gpusum_type type, double value)
 
 static double operand_value(const struct model_part *part, unsigned operand, size_t index)
 {
-    gpusum_type type = part->spec->type;
+    gpusum_type type = sum_type_of(part->spec, operand);
     return real_from_element(type, load(part->operands[operand], index, element_size(type)));
 }
 
@@ -86,8 +86,8 @@ static bool keep_if_shared(const struct model_part *part, size_t index)
     if (isfinite(value) || first_unlike(part, index, value) < spec->operands)
         return false;
     size_t size = element_size(spec->out_type);
-    uint64_t bits = spec->out_type == spec->type ? load(part->operands[0], index, size)
-                                                 : bits_of(spec->out_type, value);
+    uint64_t bits = spec->out_type == sum_type_of(spec, 0) ? load(part->operands[0], index, size)
+                                                           : bits_of(spec->out_type, value);
     memcpy((unsigned char *)part->out + index * size, &bits, size);
     return true;
 }
@@ -108,10 +108,11 @@ static size_t repeats(const unsigned char *from, size_t most, size_t size)
  * repeats itself. Returns how many elements then have that result. */
 static size_t repeat_result(const struct model_part *part, size_t index, size_t end)
 {
-    const size_t size = element_size(part->spec->type);
     size_t count = end - index;
-    for (unsigned i = 0; i < part->spec->operands && count > 1; i++)
+    for (unsigned i = 0; i < part->spec->operands && count > 1; i++) {
+        const size_t size = element_size(sum_type_of(part->spec, i));
         count = repeats((const unsigned char *)part->operands[i] + index * size, count, size);
+    }
 
     const size_t out_size = element_size(part->spec->out_type), bytes = count * out_size;
     unsigned char *out = (unsigned char *)part->out + index * out_size;

@@ -63,7 +63,7 @@ struct model_fault {
         MODEL_NON_FINITE,       /* `operand` holds an infinity or a NaN that `other` does not */
         MODEL_FLOAT_OVERFLOW,   /* the operands are finite, and `operand` has the largest term */
         MODEL_INTEGERS_DIFFER,  /* in `operand` and `other`, anywhere in the tensor */
-        MODEL_COUNTER_OVERFLOW, /* no operand is given */
+        MODEL_COUNTER_OVERFLOW, /* or a copy from a wider type; no operand is given */
         MODEL_BOOLS_DIFFER,     /* in `operand` and `other` */
     } kind;
     size_t index; /* in the part's arrays */
@@ -79,7 +79,7 @@ bool model_may_convert(const struct model_policy *policy, gpusum_type type);
 
 enum model_rule model_rule_for(const struct model_policy *policy, gpusum_type type, bool is_bool);
 
-/* If not, the result has the operands' type. */
+/* If not, the result has the first operand's type. */
 static inline bool model_rule_needs_sum(enum model_rule rule)
 {
     return rule == MODEL_RULE_PLAIN || rule == MODEL_RULE_FLOATS;

@@ -11,16 +11,19 @@
 _Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a lock would not be shared between processes");
 _Static_assert(offsetof(struct channel_memory, frames) == 69632, "as in docs/protocol.md");
 
-/* A result goes over the first operand's frame if it is of that size, and else after the last. */
+/* A result goes over the first operand's frame if it is of that size, and else after the last. With
+ * types that differ, it does so only if every operand has a frame. */
 static bool result_needs_room(const struct sum_spec *spec, unsigned operand_frames)
 {
-    return !operand_frames || type_size(spec->type) != type_size(spec->out_type);
+    return !operand_frames || (spec->types && operand_frames < spec->operands) ||
+           type_size(sum_type_of(spec, 0)) != type_size(spec->out_type);
 }
 
 /* A whole number of steps, so that no frame is padded at the limit. */
 uint64_t channel_capacity(const struct sum_spec *spec, unsigned operand_frames, bool result_frame)
 {
-    size_t element = operand_frames * type_size(spec->type);
+    size_t element = operand_frames == spec->operands ? sum_operand_bytes(spec)
+                                                      : operand_frames * type_size(spec->type);
     if (result_frame && result_needs_room(spec, operand_frames))
         element += type_size(spec->out_type);
     return element ? CHANNEL_ROOM / element / CHANNEL_ALIGNMENT * CHANNEL_ALIGNMENT : UINT64_MAX;
@@ -68,14 +71,21 @@ gpusum_status channel_read_request(struct channel_memory *memory, unsigned index
         *frame++ = (struct wire_frame){
             copy_once(&request->tables.table, &tables->table, outline.table_size),
             outline.table_size};
+    if (outline.types_size)
+        *frame++ =
+            (struct wire_frame){copy_once(request->types, memory->types[index], outline.types_size),
+                                outline.types_size};
     if (outline.places_size)
         *frame++ = (struct wire_frame){
             copy_once(request->tables.places, tables->places, outline.places_size),
             outline.places_size};
     struct wire_frame *operands = frame;
-    for (unsigned i = 0; i < outline.operands; i++)
+    for (unsigned i = 0; i < outline.operands; i++) {
+        unsigned type = outline.types_size ? request->types[i] : outline.type;
         if (!outline.places_size || !wire_token_set(&request->tables.places[i].token))
-            *frame++ = (struct wire_frame){NULL, outline.operand_size};
+            *frame++ =
+                (struct wire_frame){NULL, type_valid(type) ? outline.count * type_size(type) : 0};
+    }
 
     struct wire_request *wire = &request->wire;
     gpusum_status status = wire_decode_request(
@@ -89,11 +99,12 @@ gpusum_status channel_read_request(struct channel_memory *memory, unsigned index
         return FAIL(err, GPUSUM_LIMIT,
                     "a count of %" PRIu64 " elements does not fit a channel; send it in parts",
                     wire->count);
-    char *room = memory->frames[index];
-    size_t stride = channel_stride(outline.operand_size);
-    for (unsigned i = 0; i < count; i++)
-        operands[i].data = room + i * stride;
-    request->result = room + (result_needs_room(&wire->spec, count) ? count * stride : 0);
+    char *next = memory->frames[index];
+    for (unsigned i = 0; i < count; i++) {
+        operands[i].data = next;
+        next += channel_stride(operands[i].size);
+    }
+    request->result = result_needs_room(&wire->spec, count) ? next : memory->frames[index];
     return GPUSUM_OK;
 }
 

@@ -53,10 +53,11 @@ struct channel_memory {
     atomic_uint client_left; /* it reads no more replies, and its blocks are its own again */
     struct mailbox mailboxes[CHANNEL_MAILBOXES];
     struct channel_tables tables[CHANNEL_MAILBOXES];
+    uint8_t types[CHANNEL_MAILBOXES][GPUSUM_MAX_OPERANDS];
     alignas(4096) char frames[CHANNEL_MAILBOXES][CHANNEL_ROOM];
 };
 
-/* Operand frames lie this far apart. */
+/* How far the next operand frame is from the start of one of this size. */
 static inline size_t channel_stride(size_t frame_size)
 {
     return roundup(frame_size, CHANNEL_ALIGNMENT);
@@ -82,6 +83,7 @@ struct channel_request {
 
     unsigned char header[WIRE_REQUEST_SIZE];
     struct channel_tables tables;
+    uint8_t types[GPUSUM_MAX_OPERANDS];
     union wire_table decoded;
     struct wire_frame frames[WIRE_MAX_FRAMES];
 };

@@ -56,6 +56,37 @@ bool type_parse(const char *name, gpusum_type *type)
     return false;
 }
 
+bool type_set_has_float(type_set set)
+{
+#define X(NAME, number, name, bytes, kind) | (TYPE_##kind == TYPE_FLOAT ? type_set_of(number) : 0)
+    return set & (0 GPUSUM_TYPES(X));
+#undef X
+}
+
+bool type_holds(gpusum_type holder, gpusum_type type)
+{
+    if (type_size(holder) <= type_size(type))
+        return holder == type;
+    return type_kind(holder) == TYPE_FLOAT || type_kind(type) == TYPE_UNSIGNED ||
+           type_kind(holder) == type_kind(type);
+}
+
+static bool holds_all(gpusum_type holder, type_set set)
+{
+    for (gpusum_type type = 1; type_valid(type); type++)
+        if ((set & type_set_of(type)) && !type_holds(holder, type))
+            return false;
+    return true;
+}
+
+gpusum_type type_promote(type_set set)
+{
+    gpusum_type holder = 1;
+    while (holder != GPUSUM_F64 && !holds_all(holder, set))
+        holder++;
+    return holder;
+}
+
 const char *status_name(gpusum_status status)
 {
     static const char *const names[] = {

@@ -43,6 +43,22 @@ struct type_long_name type_long_name(gpusum_type type);
  * Names whose size depends on who says them, such as "float" or NumPy's "u2", are not taken. */
 bool type_parse(const char *name, gpusum_type *type);
 
+/* A bit for each type in the set. */
+typedef unsigned type_set;
+
+static inline type_set type_set_of(gpusum_type type)
+{
+    return 1U << type;
+}
+
+bool type_set_has_float(type_set set);
+
+/* Whether every value of `type` is one of `holder` too. */
+bool type_holds(gpusum_type holder, gpusum_type type);
+
+/* NumPy's promotion of a set that is not empty: the first type that holds them all, or else f64. */
+gpusum_type type_promote(type_set set);
+
 const char *status_name(gpusum_status status);
 
 #endif

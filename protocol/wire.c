@@ -11,7 +11,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 
 #define MAGIC "GSUM"
 
-enum { FLAG_WEIGHTS = 1, FLAG_MEAN = 2, FLAG_PLACES = 4, FLAGS_KNOWN = 7 };
+enum { FLAG_WEIGHTS = 1, FLAG_MEAN = 2, FLAG_PLACES = 4, FLAG_TYPES = 8, FLAGS_KNOWN = 15 };
 
 /* The start of every header, in every version. */
 struct preamble {
@@ -95,11 +95,11 @@ void wire_encode_request(unsigned char header[WIRE_REQUEST_SIZE],
         .preamble = {MAGIC, WIRE_VERSION, request->operation, request->id},
         .count = request->count,
         .operands = spec->operands,
-        .type = spec->type,
+        .type = spec->types ? 0 : spec->type,
         .out_type = spec->out_type,
         .overflow = spec->overflow,
         .flags = (spec->weights ? FLAG_WEIGHTS : 0) | (spec->mean ? FLAG_MEAN : 0) |
-                 (request->places ? FLAG_PLACES : 0),
+                 (request->places ? FLAG_PLACES : 0) | (spec->types ? FLAG_TYPES : 0),
         .client = request->client,
     };
     memcpy(header, &fields, sizeof fields);
@@ -148,8 +148,7 @@ static gpusum_status check_arrays(const struct wire_request *request, struct rea
     size_t expected = 0;
     for (unsigned i = 0; i < spec->operands + wire_has_result(request->operation); i++) {
         bool framed, operand = i < spec->operands;
-        gpusum_status status =
-            check_array(request, i, operand ? spec->type : spec->out_type, &framed, err);
+        gpusum_status status = check_array(request, i, sum_type_of(spec, i), &framed, err);
         if (status)
             return status;
         expected += operand && framed;
@@ -157,29 +156,37 @@ static gpusum_status check_arrays(const struct wire_request *request, struct rea
     if (reader.left != expected)
         return FAIL(err, GPUSUM_INVALID, "the request has %zu operand frames, not %zu", reader.left,
                     expected);
-    size_t bytes = expected ? request->count * type_size(spec->type) : 0;
-    for (size_t i = 0; i < expected; i++)
-        if (reader.next[i].size != bytes)
+    for (unsigned i = 0, frame = 0; frame < expected; i++) {
+        const struct wire_place place = wire_place(request, i);
+        if (wire_token_set(&place.token))
+            continue;
+        const gpusum_type type = sum_type_of(spec, i);
+        const size_t bytes = request->count * type_size(type);
+        if (reader.next[frame].size != bytes)
             return FAIL(err, GPUSUM_INVALID,
-                        "operand frame %zu has %zu bytes, but a count of %" PRIu64
+                        "operand frame %u has %zu bytes, but a count of %" PRIu64
                         " %s elements takes %zu",
-                        i, reader.next[i].size, request->count, type_name(spec->type), bytes);
+                        frame, reader.next[frame].size, request->count, type_name(type), bytes);
+        frame++;
+    }
     return GPUSUM_OK;
 }
 
-static gpusum_status decode_weights(struct wire_request *request, bool present,
-                                    struct reader *reader, union wire_table *table,
-                                    gpusum_error *err)
+static gpusum_status decode_sum(struct sum_spec *spec, unsigned flags, struct reader *reader,
+                                union wire_table *table, gpusum_error *err)
 {
-    struct sum_spec *spec = &request->spec;
-    gpusum_status status = sum_check(spec, err);
-    if (status || !present)
-        return status;
-    const void *frame;
-    size_t size = spec->operands * sizeof(double);
-    if (read_table(reader, "weights", size, &frame, err))
+    if (sum_check_operand_count(spec->operands, err))
         return GPUSUM_INVALID;
-    spec->weights = memcpy(table->weights, frame, size);
+    const void *frame;
+    if (flags & FLAG_WEIGHTS) {
+        size_t size = spec->operands * sizeof(double);
+        if (read_table(reader, "weights", size, &frame, err))
+            return GPUSUM_INVALID;
+        spec->weights = memcpy(table->weights, frame, size);
+    }
+    if ((flags & FLAG_TYPES) && (read_table(reader, "types", spec->operands, &frame, err) ||
+                                 sum_take_types(spec, frame, err)))
+        return GPUSUM_INVALID;
     return sum_check(spec, err);
 }
 
@@ -195,15 +202,17 @@ gpusum_status wire_check_part(const struct wire_part *part, gpusum_error *err)
     return GPUSUM_OK;
 }
 
-static gpusum_status decode_part(struct wire_request *request, bool has_weights,
+static gpusum_status decode_part(struct wire_request *request, unsigned flags,
                                  struct reader *reader, union wire_table *table, gpusum_error *err)
 {
-    if (request->spec.operands != 1 || has_weights)
-        return FAIL(err, GPUSUM_INVALID, "a part has one operand, and no weights");
+    if (request->spec.operands != 1 || (flags & (FLAG_WEIGHTS | FLAG_TYPES)))
+        return FAIL(err, GPUSUM_INVALID, "a part has one operand, and no weights or types frame");
     const void *frame;
     if (read_table(reader, "part", sizeof table->part, &frame, err))
         return GPUSUM_INVALID;
     request->part = memcpy(&table->part, frame, sizeof table->part);
+    if (request->part->size == 1)
+        return FAIL(err, GPUSUM_INVALID, "a group that meets at a worker has at least 2 ranks");
     struct sum_spec of_all_ranks = request->spec;
     of_all_ranks.operands = request->part->size;
     return wire_check_part(request->part, err) ? GPUSUM_INVALID : sum_check(&of_all_ranks, err);
@@ -270,11 +279,10 @@ static gpusum_status decode_total(struct wire_request *request, const struct req
 static gpusum_status decode_table(struct wire_request *request, const struct request_header *header,
                                   struct reader *reader, union wire_table *table, gpusum_error *err)
 {
-    bool has_weights = header->flags & FLAG_WEIGHTS;
     if (request->operation == WIRE_SUM)
-        return decode_weights(request, has_weights, reader, table, err);
+        return decode_sum(&request->spec, header->flags, reader, table, err);
     if (request->operation == WIRE_PART)
-        return decode_part(request, has_weights, reader, table, err);
+        return decode_part(request, header->flags, reader, table, err);
     return decode_total(request, header, reader, table, err);
 }
 
@@ -345,7 +353,9 @@ struct wire_outline wire_outline(const unsigned char header[WIRE_REQUEST_SIZE])
         .places_size =
             fields.flags & FLAG_PLACES ? (fields.operands + 1) * sizeof(struct wire_place) : 0,
         .operands = fields.operands,
-        .operand_size = type_valid(fields.type) ? fields.count * type_size(fields.type) : 0,
+        .types_size = fields.flags & FLAG_TYPES ? fields.operands : 0,
+        .type = fields.type,
+        .count = fields.count,
     };
 }
 

@@ -10,8 +10,8 @@ enum {
     WIRE_REQUEST_SIZE = 48,
     WIRE_REPLY_SIZE = 32,
     WIRE_TOKEN_SIZE = 16,
-    /* The header, the table, the places and the operands. */
-    WIRE_MAX_FRAMES = 3 + GPUSUM_MAX_OPERANDS,
+    /* The header, the table, the types, the places and the operands. */
+    WIRE_MAX_FRAMES = 4 + GPUSUM_MAX_OPERANDS,
 };
 
 /* The largest array in a frame, and the largest in shared memory, that one request may name. */
@@ -210,9 +210,10 @@ gpusum_status wire_decode_request(struct wire_request *request, const struct wir
 /* The sizes of the frames that a header calls for. For a header that is not valid they mean
  * nothing, but are within the limits on tables and operands. */
 struct wire_outline {
-    size_t table_size, places_size; /* 0 if there is no such frame */
+    size_t table_size, types_size, places_size; /* 0 if there is no such frame */
     unsigned operands;
-    size_t operand_size;
+    unsigned type; /* of every operand, if there are no types; any number */
+    uint64_t count;
 };
 
 struct wire_outline wire_outline(const unsigned char header[WIRE_REQUEST_SIZE]);

@@ -79,19 +79,19 @@ def test_a_mean_keeps_position_ids_masks_and_shared_metadata(add):
 @pytest.mark.parametrize(
     "kinds",
     [
-        {"bf16": "f32", "f16": "f32", "f32": "f32", "f64": "f64", "u8": "u8", "i64": "i64"},
-        {"u8": "f32", "i16": "f32", "i64": "i64"},
+        {"bf16": "f32", "f16": "f32", "f32": "f32", "f64": "f32", "u8": "u8", "i64": "i64"},
+        {"u8": "f32", "i16": "f32", "i64": "f32"},
     ],
     ids=["model", "only integers"],
 )
-def test_out_dtype_widens_what_can_widen(add, kinds):
+def test_out_dtype_converts_what_it_applies_to(add, kinds):
     models = make_models(2, {kind: (kind, (5,)) for kind in kinds})
     add.run(*add.save_models(*models), *OUT, "--out-dtype=f32", "--integers=sum")
     result = load_file(add.folder / OUT[1])
     for kind, out_type in kinds.items():
         assert_equal(result[kind], expected([model[kind] for model in models], out_type=out_type))
     message = add.refuse("0.safetensors", "1.safetensors", *OUT, "--out-dtype=i8")
-    assert "not a widening of any tensor's type" in message
+    assert "suits no tensor's type" in message
 
 
 @pytest.mark.parametrize("blanks", [" ", "\n", "\t\r\n " * 1000], ids=len)
@@ -117,7 +117,7 @@ def test_overflow_names_the_tensor_and_its_element(add):
 
 MODEL = {"w": np.zeros((2, 3), "f4"), "mask": np.ones(4, bool)}
 MISMATCHES = {
-    "1.safetensors: tensor 'w' has the type f16, but f32": MODEL | {"w": np.zeros((2, 3), "f2")},
+    "1.safetensors: tensor 'w' has the type i16, but f32": MODEL | {"w": np.zeros((2, 3), "i2")},
     "1.safetensors: tensor 'mask' has the type u8, but bool": MODEL | {"mask": np.ones(4, "u1")},
     "1.safetensors: element 2 of tensor 'mask' differs": MODEL | {"mask": np.arange(4) != 2},
 }

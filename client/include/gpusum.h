@@ -51,13 +51,14 @@ typedef struct gpusum_options {
  * no alignment. `out` may be one of the operands if the element sizes match, and must not overlap
  * them otherwise. */
 typedef struct gpusum_job {
-    uint64_t tag; /* comes back in the completion */
-    gpusum_type type;
-    gpusum_type out_type; /* a wider type for the result */
-    size_t count;         /* elements in each array */
+    uint64_t tag;     /* comes back in the completion */
+    gpusum_type type; /* of every operand; 0 if `types` is given */
+    gpusum_type
+        out_type; /* of the result; by default the operands', or NumPy's promotion of them */
+    size_t count; /* elements in each array */
     void *out;
 
-    /* Either a pair, or a list of 2 to GPUSUM_MAX_OPERANDS. The two lists are copied. */
+    /* Either a pair, or a list of 1 to GPUSUM_MAX_OPERANDS. All the lists are copied. */
     const void *a, *b;
     const void *const *operands;
     size_t operand_count;
@@ -65,7 +66,8 @@ typedef struct gpusum_job {
 
     bool mean; /* divide by the sum of the weights, or by the number of operands */
     gpusum_overflow overflow;
-    uint64_t reserved[2]; /* zero */
+    const gpusum_type *types; /* one for each operand, or NULL */
+    uint64_t reserved[1];     /* zero */
 } gpusum_job;
 
 typedef struct gpusum_completion {
@@ -163,9 +165,10 @@ GPUSUM_API gpusum_status gpusum_group_join(gpusum_client *client, const char *na
                                            unsigned size, gpusum_group **group, gpusum_error *err);
 
 /* Sets `job->out` to the sum of every rank's `job->a`, with the bits that gpusum_sum gives for
- * those operands in rank order. The job has no other operands and no weights. Every rank makes the
- * same calls in the same order, one at a time, and each blocks until it is done. After any failure
- * but a bad argument, the group can only be left. */
+ * those operands in rank order. The job has no other operands, weights or types, and its result is
+ * at least as large as its operand. Every rank makes the same calls in the same order, one at a
+ * time, and each blocks until it is done. After any failure but a bad argument, the group can only
+ * be left. */
 GPUSUM_API gpusum_status gpusum_all_reduce(gpusum_group *group, const gpusum_job *job,
                                            gpusum_error *err);
 

@@ -13,8 +13,7 @@
 
 static size_t element_size(const struct chunk *chunk, unsigned index)
 {
-    const struct sum_spec *spec = &chunk->jobs[0]->spec;
-    return type_size(index < spec->operands ? spec->type : spec->out_type);
+    return type_size(sum_type_of(&chunk->jobs[0]->spec, index));
 }
 
 static void copy(char *to, const char *from, size_t bytes, bool streaming)

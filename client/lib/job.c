@@ -17,9 +17,21 @@ struct batch {
     _Alignas(struct job) char jobs[];
 };
 
-static gpusum_status read_spec(struct sum_spec *spec, const gpusum_job *request, gpusum_error *err)
+/* `copy` has room for a type for each operand. */
+static gpusum_status read_types(struct sum_spec *spec, const gpusum_type *types, uint8_t *copy,
+                                gpusum_error *err)
 {
-    if (request->reserved[0] || request->reserved[1])
+    if (sum_check_operand_count(spec->operands, err))
+        return GPUSUM_INVALID;
+    for (unsigned i = 0; i < spec->operands; i++)
+        copy[i] = type_valid(types[i]) ? types[i] : 0;
+    return sum_take_types(spec, copy, err);
+}
+
+static gpusum_status read_spec(struct sum_spec *spec, const gpusum_job *request, uint8_t *types,
+                               gpusum_error *err)
+{
+    if (request->reserved[0])
         return FAIL(err, GPUSUM_INVALID, "the reserved fields are not zero");
     if (request->operands ? request->a || request->b : request->operand_count)
         return FAIL(err, GPUSUM_INVALID, "give either a and b, or operands and operand_count");
@@ -31,7 +43,7 @@ static gpusum_status read_spec(struct sum_spec *spec, const gpusum_job *request,
         .mean = request->mean,
         .weights = request->weights,
     };
-    if (sum_check(spec, err))
+    if ((request->types && read_types(spec, request->types, types, err)) || sum_check(spec, err))
         return GPUSUM_INVALID;
     /* No address space is this large, and below it no size that we compute overflows. */
     if (request->count > ((size_t)1 << 47))
@@ -45,11 +57,11 @@ static gpusum_status take_array(struct job *job, unsigned index, const void *dat
 {
     const struct sum_spec *spec = &job->spec;
     bool operand = index < spec->operands;
-    size_t size = type_size(operand ? spec->type : spec->out_type);
+    size_t size = type_size(sum_type_of(spec, index));
     if (!data)
         return operand ? FAIL(err, GPUSUM_INVALID, "operand %u is NULL", index)
                        : FAIL(err, GPUSUM_INVALID, "out is NULL");
-    if (operand && sum_clobbers(spec, job->count, (uintptr_t)data, (uintptr_t)out))
+    if (operand && sum_clobbers(spec, index, job->count, (uintptr_t)data, (uintptr_t)out))
         return FAIL(err, GPUSUM_INVALID, "out partly overlaps operand %u", index);
 
     struct job_array *array = &job->arrays[index];
@@ -64,12 +76,24 @@ static gpusum_status take_array(struct job *job, unsigned index, const void *dat
     return GPUSUM_OK;
 }
 
-/* Enough for any request that turns out to be valid. */
-static size_t job_size(const gpusum_job *request)
+/* These sizes are enough for any request that turns out to be valid. */
+
+static size_t operands_at_most(const gpusum_job *request)
 {
-    size_t operands = request->operands ? MIN(request->operand_count, GPUSUM_MAX_OPERANDS) : 2;
+    return request->operands ? MIN(request->operand_count, GPUSUM_MAX_OPERANDS) : 2;
+}
+
+static size_t size_before_types(const gpusum_job *request)
+{
+    size_t operands = operands_at_most(request);
     return sizeof(struct job) + (operands + 1) * sizeof(struct job_array) +
            (request->weights ? operands * sizeof(double) : 0);
+}
+
+static size_t job_size(const gpusum_job *request)
+{
+    return size_before_types(request) +
+           (request->types ? roundup(operands_at_most(request), _Alignof(struct job)) : 0);
 }
 
 /* Starts with one hold, which is its maker's. */
@@ -98,7 +122,7 @@ static gpusum_status accept_job(struct job *job, const gpusum_job *request,
                                 const struct parts *parts, struct blocks *blocks, gpusum_error *err)
 {
     struct sum_spec spec;
-    if (read_spec(&spec, request, err))
+    if (read_spec(&spec, request, (uint8_t *)job + size_before_types(request), err))
         return GPUSUM_INVALID;
     if (parts)
         spec.operands = 1;
@@ -159,10 +183,15 @@ gpusum_status jobs_new(struct link *jobs, const gpusum_job *requests, size_t cou
 gpusum_status job_new_share(struct job **made, const gpusum_job *request, const struct parts *parts,
                             struct blocks *blocks, gpusum_error *err)
 {
-    if (request->b || request->operands || request->weights)
-        return FAIL(err, GPUSUM_INVALID,
-                    "an all-reduce takes this rank's operand as a; b, operands and weights must "
-                    "be NULL");
+    if (request->b || request->operands || request->weights || request->types)
+        return FAIL(
+            err, GPUSUM_INVALID,
+            "an all-reduce takes this rank's operand as a; b, operands, weights and types must "
+            "be NULL");
+    if (type_valid(request->type) && type_valid(request->out_type) &&
+        type_size(request->out_type) < type_size(request->type))
+        return FAIL(err, GPUSUM_INVALID, "an all-reduce cannot narrow %s to %s",
+                    type_name(request->type), type_name(request->out_type));
     struct batch *batch = batch_new(job_size(request));
     if (!batch)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");

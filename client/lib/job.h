@@ -55,7 +55,7 @@ struct job {
     uint64_t element;
     char *text; /* the error's message, or an info's answer */
 
-    struct job_array arrays[]; /* the operands and then the result; the weights follow */
+    struct job_array arrays[]; /* the operands and then the result; weights and types follow */
 };
 
 /* The jobs of a batch lie end to end, and are walked in order by one core after another. Fetching

@@ -58,7 +58,7 @@ static bool is_small(struct engine *engine, const struct task *task)
         return true;
     if (task->device)
         return task->count * task_element_bytes(task) < SMALL_FOR_TOTALS;
-    size_t operand_bytes = task->count * type_size(task->spec.type) * task->spec.operands;
+    size_t operand_bytes = task->count * sum_operand_bytes(&task->spec);
     size_t cost = operand_bytes * (sum_is_pair(&task->spec) ? 1 : COST_BEYOND_A_PAIR);
     return !task->count || cost < 2 * engine->cpu_below;
 }

@@ -27,7 +27,7 @@ static gpusum_status find_each(struct request_arrays *arrays, const struct wire_
     for (unsigned i = 0; i < wire->spec.operands + wire_has_result(wire->operation); i++) {
         bool operand = i < wire->spec.operands;
         struct array *array = &arrays->items[i];
-        array->type = operand ? wire->spec.type : wire->spec.out_type;
+        array->type = sum_type_of(&wire->spec, i);
         size_t bytes = wire->count * type_size(array->type);
         struct wire_place place = wire_place(wire, i);
         bool in_block = wire_token_set(&place.token);
@@ -53,7 +53,7 @@ static gpusum_status check_overlap(struct block *const *blocks, const struct wir
     unsigned last = wire->spec.operands;
     for (unsigned i = 0; blocks[last] && i < last; i++)
         if (blocks[i] && blocks_are_one_file(blocks[i], blocks[last]) &&
-            sum_clobbers(&wire->spec, wire->count, wire_place(wire, i).offset,
+            sum_clobbers(&wire->spec, i, wire->count, wire_place(wire, i).offset,
                          wire_place(wire, last).offset))
             return FAIL(err, GPUSUM_INVALID, "the result partly overlaps operand %u", i);
     return GPUSUM_OK;

@@ -9,7 +9,7 @@
 struct sum {
     struct work work;
     struct request_arrays arrays;
-    struct array items[]; /* the weights and the table of blocks follow */
+    struct array items[]; /* the weights, the table of blocks and the types follow */
 };
 
 static void answer(struct work *work, const gpusum_error *failure)
@@ -24,7 +24,7 @@ gpusum_status serve_sum(struct operations *operations, struct request *request,
                         const struct wire_request *wire, gpusum_error *err)
 {
     unsigned count = wire->spec.operands;
-    struct sum *sum = calloc(1, sizeof *sum + count * sizeof(double) +
+    struct sum *sum = calloc(1, sizeof *sum + count * (sizeof(double) + sizeof(uint8_t)) +
                                     (count + 1) * (sizeof(struct array) + sizeof(struct block *)));
     if (!sum)
         return FAIL(err, GPUSUM_BUSY, "the worker is out of memory");
@@ -40,6 +40,8 @@ gpusum_status serve_sum(struct operations *operations, struct request *request,
                               .done = answer};
     if (wire->spec.weights)
         sum->work.task.spec.weights = memcpy(weights, wire->spec.weights, count * sizeof *weights);
+    if (wire->spec.types)
+        sum->work.task.spec.types = memcpy(&sum->arrays.blocks[count + 1], wire->spec.types, count);
     work_start(&sum->work, &request->client->tasks);
     return GPUSUM_OK;
 }

@@ -1,5 +1,6 @@
 /* The input is what the other side has written into a channel: a mailbox from its state on, and
- * then the start of its table, and its places. It is read as a request, and as a reply. */
+ * then the start of its table, which serves as its types too, and its places. It is read as a
+ * request, and as a reply. */
 #include <string.h>
 
 #include "protocol/channel.h"
@@ -34,7 +35,8 @@ static void check_sum(unsigned index, const struct channel_request *request)
     const struct wire_request *wire = &request->wire;
     const struct sum_spec *spec = &wire->spec;
     require_valid_sum(wire);
-    REQUIRE(!is_in_channel(wire_table_of(wire).data) && !is_in_channel(wire->places));
+    REQUIRE(!is_in_channel(wire_table_of(wire).data) && !is_in_channel(wire->places) &&
+            !is_in_channel(spec->types));
     struct wire_place out = wire_place(wire, spec->operands);
     bool framed = wire_has_result(wire->operation) && !wire_token_set(&out.token);
     size_t result_size = framed ? wire->count * type_size(spec->out_type) : 0;
@@ -46,7 +48,7 @@ static void check_sum(unsigned index, const struct channel_request *request)
         if (wire_token_set(&place.token))
             continue;
         const char *data = frame->data;
-        REQUIRE(frame->size == wire->count * type_size(spec->type));
+        REQUIRE(frame->size == wire->count * type_size(sum_type_of(spec, i)));
         REQUIRE(is_in_room(index, data, frame->size));
         REQUIRE(!result_size || data + frame->size <= request->result ||
                 data >= request->result + result_size ||
@@ -62,6 +64,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     take(&memory.mailboxes[index], offsetof(struct mailbox, header) + WIRE_REQUEST_SIZE, &input);
     take(&memory.tables[index].table, sizeof(struct wire_part), &input);
     take(memory.tables[index].places, sizeof memory.tables[index].places, &input);
+    memcpy(memory.types[index], &memory.tables[index].table, sizeof(struct wire_part));
 
     static struct channel_request request;
     gpusum_error err = {0};

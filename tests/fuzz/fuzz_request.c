@@ -33,8 +33,7 @@ static void check_sum(const struct wire_request *request, const struct wire_fram
         struct wire_place place = wire_place(request, i);
         bool shared = wire_token_set(&place.token);
         size_t bytes;
-        REQUIRE(!__builtin_mul_overflow(request->count,
-                                        type_size(operand ? spec->type : spec->out_type), &bytes));
+        REQUIRE(!__builtin_mul_overflow(request->count, type_size(sum_type_of(spec, i)), &bytes));
         REQUIRE(bytes <= (shared ? WIRE_MAX_SHARED : WIRE_MAX_FRAME));
         if (operand && !shared)
             REQUIRE(frame < end && frame++->size == bytes);
@@ -45,10 +44,12 @@ static void check_sum(const struct wire_request *request, const struct wire_fram
 /* No bit of an accepted header is ignored: it encodes to the bytes that it came from. */
 static void check_round_trip(const struct wire_request *request, const unsigned char *received)
 {
-    enum { OUT_TYPE_OFFSET = 27 };
+    enum { TYPE_OFFSET = 26, OUT_TYPE_OFFSET = 27 };
     struct wire_request same = *request;
     if (!received[OUT_TYPE_OFFSET])
         same.spec.out_type = GPUSUM_SAME_TYPE;
+    if (same.operation == WIRE_SUM && !received[TYPE_OFFSET]) /* its types may all be the same */
+        same.spec.types = received;
     unsigned char header[WIRE_REQUEST_SIZE];
     wire_encode_request(header, &same);
     REQUIRE(memcmp(header, received, sizeof header) == 0);

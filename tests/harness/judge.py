@@ -84,14 +84,16 @@ def fit(exact, dtype, overflow, bad=False):
 
 @np.errstate(all="ignore")
 def expected(arrays, weights=None, mean=False, out_type=None, overflow="error"):
-    """The one right answer. Raises OutOfRange where that is an error."""
-    dtype = arrays[0].dtype
-    out = TYPES[out_type] if out_type else dtype
+    """The one right answer. Raises OutOfRange where that is an error. `out_type` is a name or a
+    dtype."""
+    dtypes = {array.dtype for array in arrays}
+    out = TYPES.get(out_type, out_type) if out_type is not None else np.result_type(*dtypes)
     if weights is None and not mean:
         if is_integer(out):
-            wide = object if dtype.itemsize == 8 else np.int64  # Python's integers are slow
+            has_64_bits = any(dtype.itemsize == 8 for dtype in dtypes)
+            wide = object if has_64_bits else np.int64  # Python's integers are slow
             return fit(sum(array.astype(wide) for array in arrays), out, overflow)
-        if len(arrays) == 2 and out == dtype:
+        if len(arrays) == 2 and dtypes == {out}:
             return arrays[0] + arrays[1]
 
     weights = [1.0] * len(arrays) if weights is None else [float(weight) for weight in weights]

@@ -42,7 +42,8 @@ class Job(c.Structure):
         ("weights", c.POINTER(c.c_double)),
         ("mean", c.c_bool),
         ("overflow", c.c_int),
-        ("reserved", c.c_uint64 * 2),
+        ("types", c.POINTER(c.c_int)),
+        ("reserved", c.c_uint64 * 1),
     )
 
 
@@ -164,7 +165,7 @@ def call(name, *arguments):
 def job(arrays, out=None, weights=None, mean=False, out_type=None, overflow="error", tag=0):
     """A Job that keeps its arrays alive, as `arrays` and `result`."""
     if out is None:
-        out = np.zeros(arrays[0].size, TYPES[out_type] if out_type else arrays[0].dtype)
+        out = np.zeros(arrays[0].size, TYPES[out_type] if out_type else np.result_type(*arrays))
     made = Job(tag=tag, type=type_number(arrays[0].dtype), count=out.size, out=out.ctypes.data)
     made.arrays, made.result = arrays, out
     made.mean, made.overflow = mean, OVERFLOWS.index(overflow)
@@ -174,6 +175,9 @@ def job(arrays, out=None, weights=None, mean=False, out_type=None, overflow="err
         made.a, made.b = [*pointers, None][:2]
     else:
         made.operands, made.operand_count = (POINTER * len(arrays))(*pointers), len(arrays)
+    if len({array.dtype for array in arrays}) > 1:
+        made.type = 0
+        made.types = (c.c_int * len(arrays))(*(type_number(array.dtype) for array in arrays))
     if weights is not None:
         made.weights = (c.c_double * len(weights))(*weights)
     return made

@@ -17,7 +17,7 @@ from harness.programs import wait_for
 REQUEST, REPLY = struct.Struct("<4sHHQQHBBBxHQ8x"), struct.Struct("<4sHHQQQ")
 PART_TABLE = struct.Struct("<128s5QHHI")
 SUM, INFO, PING, HELLO, PART = 1, 2, 3, 4, 5
-WEIGHTS, MEAN, PLACES = 1, 2, 4
+WEIGHTS, MEAN, PLACES, OWN_TYPES = 1, 2, 4, 8
 TYPE_NUMBERS = {name: number for number, name in enumerate(TYPES, 1)}
 OVERFLOWS = ["error", "wrap", "saturate"]
 STATUSES = ["ok", "invalid", "range", "limit", "busy", "draining", "device", "no_block", "protocol"]

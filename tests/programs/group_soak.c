@@ -38,7 +38,7 @@ static gpusum_status reduce_and_check(struct rank *self, gpusum_group *group, gp
 {
     gpusum_type type = 1 + below(self, TYPE_COUNT);
     bool mean = type_kind(type) == TYPE_FLOAT && below(self, 2);
-    struct sum_spec spec = {type, type, GPUSUM_OVERFLOW_WRAP, self->size, mean, NULL};
+    struct sum_spec spec = {type, type, GPUSUM_OVERFLOW_WRAP, self->size, .mean = mean};
     size_t count = below(self, below(self, 8) ? 4 * KIB : MAX_ARRAY) / type_size(type);
     size_t bytes = count * type_size(type);
     const void *operands[MAX_RANKS];

@@ -93,11 +93,14 @@ static void run_launch(struct op *op)
     const struct cuda_operand *table = sum_is_pair(&spec) ? launch->pair : arrays->table;
     const void *operands[GPUSUM_MAX_OPERANDS];
     double weights[GPUSUM_MAX_OPERANDS];
+    uint8_t types[GPUSUM_MAX_OPERANDS];
     for (unsigned i = 0; i < spec.operands; i++) {
         operands[i] = table[i].array.data;
         weights[i] = table[i].weight;
+        types[i] = table[i].array.type;
     }
     spec.weights = spec.weights ? weights : NULL;
+    spec.types = spec.types ? types : NULL;
     uint64_t bad = cpu_sum(&spec, operands, arrays->out.data, arrays->count, CPU_STORE_CACHED);
     report(bad, arrays->first_bad, arrays->any_bad);
 }
@@ -151,8 +154,10 @@ static void enqueue_launch(const struct call *call, cudaStream_t stream, struct 
 cudaError_t cuda_sum_launch(const struct sum_spec *spec, const struct cuda_arrays *arrays,
                             unsigned block_size, cudaStream_t stream)
 {
-    struct launch launch = {
-        {.run = run_launch}, *spec, *arrays, {arrays->operands[0], arrays->operands[1]}};
+    struct launch launch = {{.run = run_launch},
+                            *spec,
+                            *arrays,
+                            {arrays->operands[0], arrays->operands[spec->operands - 1]}};
     struct call call = call_begin(__func__);
     gpusum_error err = {0};
     REQUIRE(&call, sum_check(spec, &err) == GPUSUM_OK, "%s", err.message);

@@ -79,9 +79,10 @@ static double f64_sum(const struct sum_spec *spec, const uint64_t *terms)
     double sum = 0, weights = 0;
     for (unsigned k = 0; k < spec->operands; k++) {
         double weight = spec->weights ? spec->weights[k] : 1;
-        volatile double term = weight * (type_kind(spec->type) == TYPE_FLOAT
-                                             ? float_value(spec->type, terms[k])
-                                             : (double)integer_value(spec->type, terms[k]));
+        gpusum_type type = sum_type_of(spec, k);
+        volatile double term =
+            weight * (type_kind(type) == TYPE_FLOAT ? float_value(type, terms[k])
+                                                    : (double)integer_value(type, terms[k]));
         sum = k ? sum + term : term;
         weights += weight;
     }
@@ -97,7 +98,7 @@ bool reference_sum(const struct sum_spec *spec, const uint64_t *terms, uint64_t 
     integer sum = 0;
     bool exact = true;
     for (unsigned k = 0; k < spec->operands; k++) {
-        integer term = integer_value(spec->type, terms[k]);
+        integer term = integer_value(sum_type_of(spec, k), terms[k]);
         exact &= term >= -EXACT && term <= EXACT;
         sum += term;
     }

@@ -18,7 +18,7 @@ static trial_device *device;
 
 static struct sum_spec plain(gpusum_type type, unsigned operands, gpusum_overflow overflow)
 {
-    return (struct sum_spec){type, type, overflow, operands, false, NULL};
+    return (struct sum_spec){type, type, overflow, operands, .weights = NULL};
 }
 
 /* Any bits, or ones near zero, a limit, 2^53 or 1. */
@@ -52,7 +52,7 @@ static void check_random(struct sum_spec spec, size_t count, struct layout layou
     bool found_bad = false;
     for (size_t i = 0; i < count; i++) {
         for (unsigned k = 0; k < spec.operands; k++)
-            terms[k] = random_element(spec.type);
+            terms[k] = random_element(sum_type_of(&spec, k));
         if (!reference_sum(&spec, terms, &result)) {
             found_bad = true;
             memcpy(bad, terms, spec.operands * sizeof *terms);
@@ -71,7 +71,7 @@ static void check_random(struct sum_spec spec, size_t count, struct layout layou
     trial_free(&trial);
 }
 
-static void every_type_mode_and_widening(void **state)
+static void every_type_mode_and_result_type(void **state)
 {
     (void)state;
     static const double weights[] = {0.1, -1.5, 3, 0, 1e-3};
@@ -79,14 +79,15 @@ static void every_type_mode_and_widening(void **state)
         for (gpusum_type out_type = 1; type_valid(out_type); out_type++)
             for (gpusum_overflow mode = 0; mode <= GPUSUM_OVERFLOW_SATURATE; mode++) {
                 bool mode_matters = type_kind(out_type) != TYPE_FLOAT || out_type == type;
-                if (!sum_can_widen(type, out_type) || (mode && !mode_matters))
+                if (!sum_can_give(type_set_of(type), out_type) || (mode && !mode_matters))
                     continue;
                 const struct sum_spec specs[] = {
-                    {type, out_type, mode, 2, false, NULL},
-                    {type, out_type, mode, 3, false, NULL},
-                    {type, out_type, mode, 6, true, NULL},
-                    {type, out_type, mode, 2, false, weights},
-                    {type, out_type, mode, 5, true, weights},
+                    {type, out_type, mode, 1, .weights = NULL},
+                    {type, out_type, mode, 2, .weights = NULL},
+                    {type, out_type, mode, 3, .weights = NULL},
+                    {type, out_type, mode, 6, .mean = true},
+                    {type, out_type, mode, 2, .weights = weights},
+                    {type, out_type, mode, 5, true, .weights = weights},
                 };
                 for (size_t i = 0; i < COUNT_OF(specs); i++)
                     check_random(specs[i], 531, ALIGNED);
@@ -114,11 +115,59 @@ static void unaligned_and_in_place(void **state)
         for (size_t i = 0; i < COUNT_OF(layouts); i++) {
             check_random(plain(type, 2, GPUSUM_OVERFLOW_ERROR), 5, layouts[i]);
             check_random(plain(type, 2, i % 3), 301, layouts[i]);
-            struct sum_spec mean = {type, type, i % 3, 3, true, NULL};
-            if (!layouts[i].in_place && sum_can_widen(type, GPUSUM_F64))
+            struct sum_spec mean = {type, type, i % 3, 3, .mean = true};
+            if (!layouts[i].in_place)
                 mean.out_type = GPUSUM_F64;
             check_random(mean, 2101, layouts[i]);
         }
+}
+
+/* Each pair of types into each result that it may give: as a pair, and with the first type again.
+ */
+static void every_pair_of_types(void **state)
+{
+    (void)state;
+    static const double weights[] = {0.1, -1.5, 3};
+    for (gpusum_type a = 1; type_valid(a); a++)
+        for (gpusum_type b = 1; type_valid(b); b++)
+            for (gpusum_type out_type = 1; a != b && type_valid(out_type); out_type++) {
+                if (!sum_can_give(type_set_of(a) | type_set_of(b), out_type))
+                    continue;
+                const uint8_t types[] = {a, b, a};
+                struct sum_spec spec = {.out_type = out_type, (a + b) % 3, .operands = 2};
+                sum_set_types(&spec, types);
+                check_random(spec, 139, ALIGNED);
+                spec.operands = 3;
+                spec.overflow = out_type % 3;
+                spec.weights = weights;
+                spec.mean = a < b;
+                check_random(spec, 41, ALIGNED);
+            }
+}
+
+/* The types take turns, up to the most operands. Results that are narrower, wider and in place meet
+ * every length of a last share. */
+static void many_types_in_any_layout(void **state)
+{
+    (void)state;
+    static const struct layout layouts[] = {{0}, {1, 0, 0, 0}, {0, 2, 0, 0}, {0, 0, 4, 0}};
+    uint8_t types[GPUSUM_MAX_OPERANDS];
+    for (gpusum_type out_type = 1; type_valid(out_type); out_type++) {
+        const unsigned usable = type_kind(out_type) == TYPE_FLOAT ? TYPE_COUNT : GPUSUM_U64;
+        for (unsigned k = 0; k < GPUSUM_MAX_OPERANDS; k++)
+            types[k] = 1 + (out_type - 1 + k) % usable;
+        struct sum_spec spec = {
+            .out_type = out_type, GPUSUM_OVERFLOW_SATURATE, GPUSUM_MAX_OPERANDS};
+        sum_set_types(&spec, types);
+        check_random(spec, 9, ALIGNED);
+        spec.operands = usable;
+        spec.overflow = out_type % 3;
+        for (size_t count = 1; count <= 17; count++)
+            check_random(spec, count, ALIGNED);
+        for (size_t i = 0; i < COUNT_OF(layouts); i++)
+            check_random(spec, 1031, layouts[i]);
+        check_random(spec, 1031, (struct layout){.in_place = 1});
+    }
 }
 
 static void the_most_operands(void **state)
@@ -130,7 +179,7 @@ static void the_most_operands(void **state)
         weights[k] = 1.0 / (k + 1);
     for (gpusum_type type = 1; type_valid(type); type++) {
         struct sum_spec spec = plain(type, GPUSUM_MAX_OPERANDS, GPUSUM_OVERFLOW_SATURATE);
-        if (sum_can_widen(type, GPUSUM_I64))
+        if (type_holds(GPUSUM_I64, type))
             spec.out_type = GPUSUM_I64;
         struct trial trial = trial_new(spec, 37, ALIGNED);
         for (size_t i = 0; i < trial.count; i++) {
@@ -262,9 +311,11 @@ int sum_suite_run(const char *name, trial_device *under_test)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(known_answers),
-        cmocka_unit_test(every_type_mode_and_widening),
+        cmocka_unit_test(every_type_mode_and_result_type),
         cmocka_unit_test(odd_lengths),
         cmocka_unit_test(unaligned_and_in_place),
+        cmocka_unit_test(every_pair_of_types),
+        cmocka_unit_test(many_types_in_any_layout),
         cmocka_unit_test(the_most_operands),
         cmocka_unit_test(every_8_bit_pair),
         cmocka_unit_test(every_16_bit_float_tie),

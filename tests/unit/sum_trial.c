@@ -37,12 +37,14 @@ struct trial trial_new(struct sum_spec spec, size_t count, struct layout layout)
     trial.out = GUARD + layout.out;
     trial.operands = roundup(trial.out + out_bytes + GUARD, GUARD) + layout.operands;
     trial.stride = roundup(bytes + GUARD, GUARD) + layout.stride;
-    trial.bytes = trial.operands + (spec.operands - 1) * trial.stride + bytes;
+    trial.bytes = trial.operands + (spec.operands - 1) * trial.stride +
+                  count * type_size(sum_type_of(&spec, spec.operands - 1));
     if (layout.in_place)
         trial.out = trial.operands + (layout.in_place - 1) * trial.stride;
     trial.memory = memset(allocate(trial.bytes), GUARD_BYTE, trial.bytes);
     for (unsigned k = 0; k < spec.operands; k++)
-        memset(trial.memory + trial.operands + k * trial.stride, 0, bytes);
+        memset(trial.memory + trial.operands + k * trial.stride, 0,
+               count * type_size(sum_type_of(&spec, k)));
     return trial;
 }
 
@@ -54,13 +56,13 @@ void trial_free(struct trial *trial)
 static char *term_at(const struct trial *trial, unsigned operand, size_t index)
 {
     return trial->memory + trial->operands + operand * trial->stride +
-           index * type_size(trial->spec.type);
+           index * type_size(sum_type_of(&trial->spec, operand));
 }
 
 void trial_set(struct trial *trial, size_t index, const uint64_t *terms)
 {
     for (unsigned k = 0; k < trial->spec.operands; k++)
-        memcpy(term_at(trial, k, index), &terms[k], type_size(trial->spec.type));
+        memcpy(term_at(trial, k, index), &terms[k], type_size(sum_type_of(&trial->spec, k)));
 }
 
 static uint64_t element(gpusum_type type, const char *at)
@@ -75,11 +77,12 @@ static void expect(const struct trial *trial, bool right, const char *what, uint
 {
     const struct sum_spec *spec = &trial->spec;
     if (!right)
-        fail_msg("%s is %#" PRIx64 ", not %#" PRIx64 ": %u x %zu %s to %s, overflow mode %u%s%s; "
+        fail_msg("%s is %#" PRIx64 ", not %#" PRIx64 ": %u x %zu %s%s to %s, overflow mode %u%s%s; "
                  "operands at %zu, stride %zu, result at %zu",
                  what, got, wanted, spec->operands, trial->count, type_name(spec->type),
-                 type_name(spec->out_type), spec->overflow, spec->weights ? ", weights" : "",
-                 spec->mean ? ", mean" : "", trial->operands, trial->stride, trial->out);
+                 spec->types ? " and others" : "", type_name(spec->out_type), spec->overflow,
+                 spec->weights ? ", weights" : "", spec->mean ? ", mean" : "", trial->operands,
+                 trial->stride, trial->out);
 }
 
 /* Returns the index of the first element out of range. Compares those before it with `out`, unless
@@ -90,7 +93,7 @@ static uint64_t compare(const struct trial *trial, const char *out)
     uint64_t terms[GPUSUM_MAX_OPERANDS], wanted;
     for (size_t i = 0; i < trial->count; i++) {
         for (unsigned k = 0; k < spec->operands; k++)
-            terms[k] = element(spec->type, term_at(trial, k, i));
+            terms[k] = element(sum_type_of(spec, k), term_at(trial, k, i));
         if (!reference_sum(spec, terms, &wanted))
             return i;
         uint64_t got = out ? element(spec->out_type, out + i * type_size(spec->out_type)) : wanted;

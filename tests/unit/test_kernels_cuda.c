@@ -48,8 +48,9 @@ static uint64_t launch(const struct sum_spec *spec, struct evenly_spaced at, uns
 {
     static struct cuda_operand operands[GPUSUM_MAX_OPERANDS];
     for (unsigned i = 0; i < spec->operands; i++)
-        operands[i] = (struct cuda_operand){{at.in + i * at.stride, spec->type, IN_GPU_MEMORY},
-                                            spec->weights ? spec->weights[i] : 1};
+        operands[i] =
+            (struct cuda_operand){{at.in + i * at.stride, sum_type_of(spec, i), IN_GPU_MEMORY},
+                                  spec->weights ? spec->weights[i] : 1};
     copy_in(table, operands, spec->operands * sizeof *table);
     struct cuda_arrays arrays = {operands, table,     {at.out, spec->out_type, IN_GPU_MEMORY},
                                  at.count, first_bad, any_bad};
@@ -94,7 +95,8 @@ static void huge_launch_past_2_to_the_32_elements(void **state)
     }
     struct evenly_spaced arrays = {.in = in, .out = in + out_at, .count = count};
     for (unsigned operands = 2; operands <= 3; operands++) {
-        struct sum_spec spec = {GPUSUM_U8, GPUSUM_U8, GPUSUM_OVERFLOW_ERROR, operands, false, NULL};
+        struct sum_spec spec = {GPUSUM_U8, GPUSUM_U8, GPUSUM_OVERFLOW_ERROR, operands,
+                                .mean = false};
         CHECK(cudaMemsetAsync(in, 1, out_at + count + 1, stream));
         CHECK(cudaMemsetAsync(in + count - END, 7, END, stream));
         assert_int_equal(launch(&spec, arrays, 256), SUM_IN_RANGE);

@@ -26,27 +26,35 @@ static void names_lead_back_to_their_types(void **state)
     assert_string_equal(status_name((gpusum_status)STATUS_COUNT), "unknown");
 }
 
-static void widening_never_narrows_or_drops_a_sign(void **state)
+static void only_floats_narrow_and_only_integers_give_integers(void **state)
 {
     (void)state;
-    assert_true(sum_can_widen(GPUSUM_BF16, GPUSUM_F32));
-    assert_true(sum_can_widen(GPUSUM_U16, GPUSUM_I32));
-    assert_true(sum_can_widen(GPUSUM_I16, GPUSUM_F16));
-    assert_false(sum_can_widen(GPUSUM_F16, GPUSUM_BF16));
-    assert_false(sum_can_widen(GPUSUM_F16, GPUSUM_I64));
-    assert_false(sum_can_widen(GPUSUM_I8, GPUSUM_U64));
-    assert_false(sum_can_widen(GPUSUM_U32, GPUSUM_I32));
-    assert_false(sum_can_widen(GPUSUM_I64, GPUSUM_F64));
-    assert_false(sum_can_widen(GPUSUM_F64, GPUSUM_F32));
+    assert_true(sum_can_give(type_set_of(GPUSUM_U16), GPUSUM_I32));
+    assert_true(sum_can_give(type_set_of(GPUSUM_F64), GPUSUM_BF16));
+    assert_true(sum_can_give(type_set_of(GPUSUM_I64), GPUSUM_F16));
+    assert_true(sum_can_give(type_set_of(GPUSUM_I64) | type_set_of(GPUSUM_U8), GPUSUM_U16));
+    assert_false(sum_can_give(type_set_of(GPUSUM_F16), GPUSUM_I64));
+    assert_false(sum_can_give(type_set_of(GPUSUM_F16) | type_set_of(GPUSUM_I8), GPUSUM_I64));
+    assert_false(sum_can_give(type_set_of(GPUSUM_I8), GPUSUM_U64));
+    assert_false(sum_can_give(type_set_of(GPUSUM_U32), GPUSUM_I32));
 }
 
-static void a_sum_takes_2_to_1024_operands(void **state)
+static void bf16_is_promoted_to_what_holds_it(void **state)
+{
+    (void)state;
+    const type_set bf16 = type_set_of(GPUSUM_BF16);
+    assert_int_equal(type_promote(bf16 | type_set_of(GPUSUM_U8)), GPUSUM_BF16);
+    assert_int_equal(type_promote(bf16 | type_set_of(GPUSUM_F16)), GPUSUM_F32);
+    assert_int_equal(type_promote(bf16 | type_set_of(GPUSUM_I32)), GPUSUM_F64);
+}
+
+static void a_sum_takes_1_to_1024_operands(void **state)
 {
     (void)state;
     struct sum_spec spec = pair;
     for (spec.operands = 0; spec.operands < 2000; spec.operands++)
         assert_int_equal(sum_check(&spec, NULL),
-                         spec.operands >= 2 && spec.operands <= 1024 ? GPUSUM_OK : GPUSUM_INVALID);
+                         spec.operands >= 1 && spec.operands <= 1024 ? GPUSUM_OK : GPUSUM_INVALID);
 }
 
 static void weights_are_finite_and_a_mean_can_divide_by_them(void **state)
@@ -78,12 +86,12 @@ static void the_result_may_be_an_operand_but_not_overlap_one(void **state)
     const char *operand = bytes + 32;
     for (int shift = -20; shift <= 20; shift++) {
         struct sum_spec spec = pair;
-        assert_int_equal(sum_clobbers(&spec, 4, (uintptr_t)operand, (uintptr_t)operand + shift),
+        assert_int_equal(sum_clobbers(&spec, 0, 4, (uintptr_t)operand, (uintptr_t)operand + shift),
                          shift != 0 && shift > -8 && shift < 8);
         spec.out_type = GPUSUM_U32;
-        assert_int_equal(sum_clobbers(&spec, 4, (uintptr_t)operand, (uintptr_t)operand + shift),
+        assert_int_equal(sum_clobbers(&spec, 0, 4, (uintptr_t)operand, (uintptr_t)operand + shift),
                          shift > -16 && shift < 8);
-        assert_false(sum_clobbers(&spec, 0, (uintptr_t)operand, (uintptr_t)operand + shift));
+        assert_false(sum_clobbers(&spec, 0, 0, (uintptr_t)operand, (uintptr_t)operand + shift));
     }
 }
 
@@ -91,8 +99,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(names_lead_back_to_their_types),
-        cmocka_unit_test(widening_never_narrows_or_drops_a_sign),
-        cmocka_unit_test(a_sum_takes_2_to_1024_operands),
+        cmocka_unit_test(only_floats_narrow_and_only_integers_give_integers),
+        cmocka_unit_test(bf16_is_promoted_to_what_holds_it),
+        cmocka_unit_test(a_sum_takes_1_to_1024_operands),
         cmocka_unit_test(weights_are_finite_and_a_mean_can_divide_by_them),
         cmocka_unit_test(the_result_may_be_an_operand_but_not_overlap_one),
     };

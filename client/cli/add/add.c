@@ -1,38 +1,11 @@
 /* gpu-sum add: check the inputs (plan.c), then sum them a slab at a time (stream.c, slab.c), on
  * workers or in this process (backend.c), into a file or a folder that gets its name only when it
  * is whole (destination.c). */
-#include <unistd.h>
-
 #include "client/cli/add/destination.h"
 #include "client/cli/add/options.h"
 #include "client/cli/add/reorder.h"
 #include "client/cli/add/stream.h"
 #include "client/cli/add/summary.h"
-#include "common/error.h"
-
-static gpusum_status reorder_inputs(const struct plan *plan, gpusum_error *err)
-{
-    uint64_t room = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE), needed = 0;
-    for (unsigned i = 0; i < plan->count; i++) {
-        const struct input *input = &plan->operands[i].files->input;
-        if (input->fortran != plan->result.fortran &&
-            (needed += (uint64_t)input->seen.st_size) > room)
-            return FAIL(err, GPUSUM_LIMIT,
-                        "%s: mixing C and Fortran order takes more memory than this host has; "
-                        "save all the files in one order",
-                        input->label);
-    }
-    gpusum_status status = GPUSUM_OK;
-    for (unsigned i = 0; i < plan->count && !status; i++) {
-        struct input *input = &plan->operands[i].files->input;
-        if (input->fortran != plan->result.fortran) {
-            struct tensor array = *plan->result.tensors;
-            array.dtype.scalar = plan->sources[i]->type;
-            status = reorder_input(input, &array, err);
-        }
-    }
-    return status;
-}
 
 static gpusum_status check_inputs_unchanged(const struct plan *plan, gpusum_error *err)
 {
@@ -97,5 +70,6 @@ int command_add(int argc, char **argv)
         differences_print_advice(&plan.differences, stderr);
     }
     plan_free(&plan);
+    add_options_free(&options);
     return code;
 }

@@ -18,8 +18,11 @@ static gpusum_status sum_on_workers(const struct backend *backend, const struct 
                                     const void *const *operands, void *out, size_t count,
                                     gpusum_error *err)
 {
+    gpusum_type types[GPUSUM_MAX_OPERANDS];
+    for (unsigned i = 0; i < spec->operands; i++)
+        types[i] = sum_type_of(spec, i);
     const gpusum_job job = {
-        .type = spec->type,
+        .types = types,
         .out_type = spec->out_type,
         .count = count,
         .out = out,

@@ -1,5 +1,7 @@
 #include "client/cli/add/cutting.h"
 
+#include "client/cli/add/batches.h"
+#include "client/cli/add/frames.h"
 #include "client/cli/add/memory.h"
 #include "common/host.h"
 
@@ -7,6 +9,11 @@
  * threads finish together. */
 #define MIN_SECTION_INPUT (2 * MIB)
 #define MAX_SECTION_INPUT (32 * MIB)
+
+/* Of each frame in a slab: the least that is worth a read, and the most if frames are interleaved.
+ * Those are read across, so a batch should rather have many frames than long ones. */
+#define LEAST_OF_A_FRAME (4 * KIB)
+#define MOST_OF_AN_INTERLEAVED_FRAME KIB
 
 /* So that a few cores stay busy while threads wait for a disk or a worker. */
 enum { MIN_THREADS = 4 };
@@ -17,7 +24,7 @@ static uint64_t count_input_bytes(const struct plan *plan, const struct shard *s
     for (size_t i = shard->first; i < shard->first + shard->count; i++) {
         uint64_t scalars = tensor_scalars(&plan->result.tensors[i]);
         for (unsigned k = 0; k < plan_operands_of(plan, i); k++)
-            bytes += scalars * type_size(plan->sources[k][i].type);
+            bytes += scalars * plan->frames[k] * type_size(plan->sources[k][i].type);
     }
     return bytes;
 }
@@ -28,22 +35,39 @@ static unsigned choose_threads(const struct cutting *cutting, const struct backe
     return (unsigned)clamp(MIN(host_cores(), worth), MIN_THREADS, backend->max_threads);
 }
 
+/* A section of a sum in batches takes its part of every frame, however much input that makes. The
+ * part is a full slab, or less if threads would be left idle. */
+static size_t least_section_bytes(const struct cutting *cutting)
+{
+    const struct plan *plan = cutting->plan;
+    if (!plan->in_batches)
+        return 0;
+    const size_t size = type_size(plan->methods->widest);
+    const size_t out_size = type_size(plan->result.tensors->dtype.scalar);
+    const size_t share = cutting->shard->size / cutting->threads / out_size * size;
+    return MIN(MAX(share, LEAST_OF_A_FRAME), cutting->operand_bytes) / size * out_size;
+}
+
 /* A huge page where possible, which is the cheapest amount to write. */
 static size_t choose_section_bytes(const struct cutting *cutting)
 {
     size_t input_per_byte = howmany(cutting->input_bytes, cutting->shard->size);
     size_t most_input =
         clamp(cutting->input_bytes / cutting->threads, MIN_SECTION_INPUT, MAX_SECTION_INPUT);
-    size_t bytes = HUGE_PAGE;
-    while (bytes * input_per_byte > most_input)
+    size_t most = MAX(most_input / input_per_byte, least_section_bytes(cutting)), bytes = HUGE_PAGE;
+    while (bytes > most)
         bytes /= 2;
     return bytes;
 }
 
 static size_t choose_operand_bytes(const struct plan *plan, const struct backend *backend)
 {
+    for (unsigned i = 0; i < plan->count; i++)
+        if (frames_are_interleaved(plan, i))
+            return MOST_OF_AN_INTERLEAVED_FRAME;
+    size_t operands = plan->in_batches ? MIN(plan->frame_count, BATCH_LEAST_FRAMES) : plan->count;
     size_t bytes = backend->min_operand_bytes;
-    while (2 * bytes * plan->count <= backend->slab_bytes)
+    while (2 * bytes * operands <= backend->slab_bytes)
         bytes *= 2;
     return bytes;
 }
@@ -63,15 +87,15 @@ static size_t largest_slab(const struct cutting *cutting)
     for (size_t i = cutting->shard->first; i < cutting->shard->first + cutting->shard->count; i++) {
         uint64_t group_bytes = plan->methods[i].group_end - plan->result.tensors[i].offset;
         size_t count = slab_count(cutting, i, MIN(group_bytes, cutting->section_bytes));
-        most = MAX(most, slab_room(plan, i, count));
+        most = MAX(most, plan->in_batches ? batches_room(plan, count) : slab_room(plan, i, count));
     }
     return most;
 }
 
-/* How far into its section the data starts. */
+/* How far into its section the data starts. Batches write so little that they ignore the pages. */
 static size_t header_rest(const struct cutting *cutting)
 {
-    return cutting->shard->header_size % cutting->section_bytes;
+    return cutting->plan->in_batches ? 0 : cutting->shard->header_size % cutting->section_bytes;
 }
 
 void cutting_make(struct cutting *cutting, const struct plan *plan, const struct shard *shard,
@@ -79,9 +103,9 @@ void cutting_make(struct cutting *cutting, const struct plan *plan, const struct
 {
     *cutting = (struct cutting){plan, shard, .input_bytes = count_input_bytes(plan, shard)};
     cutting->threads = choose_threads(cutting, backend);
+    cutting->operand_bytes = choose_operand_bytes(plan, backend);
     cutting->section_bytes = choose_section_bytes(cutting);
     cutting->sections = howmany(header_rest(cutting) + shard->size, cutting->section_bytes);
-    cutting->operand_bytes = choose_operand_bytes(plan, backend);
     cutting->slab_bytes = largest_slab(cutting);
 }
 

@@ -157,6 +157,8 @@ gpusum_status input_open(struct input *input, struct contents *contents, const c
         status = check_declared(contents, declared.type, err);
     input->big_endian = contents->big_endian;
     input->fortran = contents->fortran;
+    if (!status && !input->format->named)
+        input->form = contents->tensors->dtype.form;
     if (input->fd >= sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS)
         input_close(input);
     return blame(input, status, err);
@@ -212,6 +214,31 @@ static gpusum_status reopen_and_read(const struct input *input, void *to, uint64
     return status;
 }
 
+static gpusum_status read_scalars(const struct input *input, unsigned char *to, uint64_t offset,
+                                  size_t bytes, gpusum_type scalar, gpusum_error *err)
+{
+    offset += input->header_size;
+    gpusum_status status = input->fd >= 0 ? read_exactly(input->fd, to, offset, bytes, err)
+                                          : reopen_and_read(input, to, offset, bytes, err);
+    if (status)
+        return blame(input, status, err);
+    if (input->big_endian)
+        swap_bytes(to, bytes, type_size(scalar));
+    if (input->form == DTYPE_BOOL)
+        for (size_t i = 0; i < bytes; i++)
+            to[i] = to[i] != 0;
+    return GPUSUM_OK;
+}
+
+/* Spreads the scalars of `bytes` over twice as many, with a zero after each. */
+static void add_imaginary_parts(unsigned char *data, size_t bytes, size_t size)
+{
+    for (size_t at = bytes; at > 0; at -= size) {
+        memmove(data + 2 * (at - size), data + at - size, size);
+        memset(data + 2 * at - size, 0, size);
+    }
+}
+
 gpusum_status input_read(const struct input *input, void *to, uint64_t offset, size_t bytes,
                          gpusum_type scalar, gpusum_error *err)
 {
@@ -219,12 +246,12 @@ gpusum_status input_read(const struct input *input, void *to, uint64_t offset, s
         memcpy(to, input->held + offset, bytes);
         return GPUSUM_OK;
     }
-    offset += input->header_size;
-    gpusum_status status = input->fd >= 0 ? read_exactly(input->fd, to, offset, bytes, err)
-                                          : reopen_and_read(input, to, offset, bytes, err);
-    if (!status && input->big_endian)
-        swap_bytes(to, bytes, type_size(scalar));
-    return blame(input, status, err);
+    if (!input->reads_as_complex)
+        return read_scalars(input, to, offset, bytes, scalar, err);
+    gpusum_status status = read_scalars(input, to, offset / 2, bytes / 2, scalar, err);
+    if (!status)
+        add_imaginary_parts(to, bytes / 2, type_size(scalar));
+    return status;
 }
 
 bool input_is(const struct input *input, const struct stat *file)

@@ -15,7 +15,9 @@ struct input {
     const struct format *format;
     size_t header_size;
     bool big_endian, fortran;
-    unsigned char *held; /* the data, once reorder_input has moved it to memory; else NULL */
+    enum dtype_form form;  /* of its one array; DTYPE_REAL if it has named tensors */
+    bool reads_as_complex; /* offsets and reads count a zero after each real number */
+    unsigned char *held;   /* the data, once reorder_input has moved it to memory; else NULL */
 };
 
 /* The path, or for a very long one its end, which leaves room in a message. */
@@ -36,7 +38,8 @@ gpusum_status input_read_text(char **text, size_t *size, const char *path, gpusu
 
 void input_close(struct input *input);
 
-/* Reads scalars from `offset` bytes into the data, and makes them little-endian. */
+/* Reads scalars from `offset` bytes into the data, and makes them little-endian. An array's bools
+ * become 0 or 1. */
 gpusum_status input_read(const struct input *input, void *to, uint64_t offset, size_t bytes,
                          gpusum_type scalar, gpusum_error *err);
 

@@ -38,7 +38,7 @@ static bool is_mostly_fortran(const struct plan *plan)
     unsigned fortran = 0;
     for (unsigned i = 0; i < plan->count; i++)
         fortran += plan->operands[i].files->input.fortran;
-    return 2 * fortran > plan->count;
+    return 2 * fortran > plan->count && tensor_order_matters(plan->result.tensors);
 }
 
 static bool print_header(const struct plan *plan, struct shard *shard)

@@ -2,16 +2,10 @@
 
 #include "common/error.h"
 
-static gpusum_status take_source(struct plan *plan, unsigned operand, size_t index,
-                                 const struct tensor *tensor, gpusum_error *err)
+static void take_source(struct plan *plan, unsigned operand, size_t index,
+                        const struct tensor *tensor)
 {
-    const struct tensor *wanted = &plan->result.tensors[index];
-    if (!dtype_equal(tensor->dtype, wanted->dtype))
-        return FAIL(err, GPUSUM_INVALID, "%s: %s has the type %s, but %s in %s",
-                    plan->operands[operand].label, tensor_phrase(tensor).text,
-                    dtype_name(tensor->dtype), dtype_name(wanted->dtype), plan->operands->label);
     plan->sources[operand][index] = (struct source){tensor->offset, tensor->dtype.scalar};
-    return GPUSUM_OK;
 }
 
 static gpusum_status match_array(struct plan *plan, unsigned operand, const struct tensor *array,
@@ -19,21 +13,37 @@ static gpusum_status match_array(struct plan *plan, unsigned operand, const stru
 {
     const struct tensor *wanted = plan->result.tensors;
     if (!tensor_same_shape(array, wanted))
-        return FAIL(err, GPUSUM_INVALID, "%s: the array has the shape %s, but %s in %s",
-                    plan->operands[operand].label, shape_phrase(array->shape, array->rank).text,
+        return FAIL(err, GPUSUM_INVALID, "%s: %s has the shape %s, but %s in %s",
+                    plan->operands[operand].label, plan->request->stack ? "a frame" : "the array",
+                    shape_phrase(array->shape, array->rank).text,
                     shape_phrase(wanted->shape, wanted->rank).text, plan->operands->label);
-    return take_source(plan, operand, 0, array, err);
+    take_source(plan, operand, 0, array);
+    return GPUSUM_OK;
+}
+
+/* Integers in place of a model's floats are quantised, and mean nothing without their scales. */
+static bool is_same_kind(struct dtype a, struct dtype b)
+{
+    return a.form == b.form &&
+           (type_kind(a.scalar) == TYPE_FLOAT) == (type_kind(b.scalar) == TYPE_FLOAT);
 }
 
 static gpusum_status take_partners(struct plan *plan, unsigned operand,
                                    const struct pairing *pairing, gpusum_error *err)
 {
     for (size_t i = 0; i < plan->result.count; i++) {
-        const struct tensor *partner = pairing->partners[i];
-        if (!partner || !tensor_same_shape(partner, &plan->result.tensors[i]))
+        const struct tensor *wanted = &plan->result.tensors[i], *partner = pairing->partners[i];
+        if (!partner || !tensor_same_shape(partner, wanted))
             plan->methods[i].first_only = true;
-        else if (take_source(plan, operand, i, partner, err))
-            return GPUSUM_INVALID;
+        else if (is_same_kind(partner->dtype, wanted->dtype))
+            take_source(plan, operand, i, partner);
+        else
+            return FAIL(err, GPUSUM_INVALID,
+                        "%s: %s has the type %s, but %s in %s; floats mix only with floats, and "
+                        "integers with integers",
+                        pairing->other.label, tensor_phrase(partner).text,
+                        dtype_name(partner->dtype), dtype_name(wanted->dtype),
+                        pairing->first.label);
     }
     if (!pairing_is_whole(pairing) && !differences_add(&plan->differences, pairing))
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");

@@ -14,6 +14,7 @@ enum {
     OPTION_INTEGERS,
     OPTION_MISSING,
     OPTION_RENAME,
+    OPTION_STACK,
     OPTION_DTYPE,
     OPTION_RAW,
     OPTION_VERIFY,
@@ -35,15 +36,17 @@ static void parse_weights(const struct argp_state *state, struct add_options *op
 {
     if (options->request.weights)
         argp_error(state, "--weights is given twice; it takes one list, as in 0.25,0.75");
-    options->request.weights = options->weights;
+    options->request.weights = options->weights = calloc(strlen(text) + 1, sizeof(double));
+    if (!options->weights) {
+        argp_failure(state, EXIT_FAILURE, 0, "out of memory");
+        return;
+    }
     text = trim_list(text);
     bool commas = strchr(text, ',') != NULL;
     while (text) {
         text += strspn(text, CLI_BLANKS);
         const char *item = strsep(&text, commas ? "," : CLI_BLANKS);
-        if (options->weight_count == GPUSUM_MAX_OPERANDS)
-            argp_error(state, "--weights takes at most %d numbers", GPUSUM_MAX_OPERANDS);
-        else if (!cli_parse_weight(item, &options->weights[options->weight_count++]))
+        if (!cli_parse_weight(item, &options->weights[options->weight_count++]))
             argp_error(state, "--weights takes finite numbers, as in 1,-0.5,1/3, not '%s'", item);
     }
 }
@@ -129,8 +132,8 @@ static void check_patterns(const struct argp_state *state, const struct add_opti
 static void check(const struct argp_state *state, const struct add_options *options)
 {
     const struct add_request *request = &options->request;
-    if (request->count < 1 || request->count > GPUSUM_MAX_OPERANDS)
-        argp_error(state, "give 1 to %d files, not %u", GPUSUM_MAX_OPERANDS, request->count);
+    if (request->count == 0)
+        argp_error(state, "give at least one input");
     if (!request->out_path || !*request->out_path)
         argp_error(state, "name the output with -o OUT");
     check_patterns(state, options);
@@ -139,16 +142,11 @@ static void check(const struct argp_state *state, const struct add_options *opti
     if (request->weights && options->weight_count != request->count)
         argp_error(state, "%u files need %u weights, not %u; write them as in --weights 0.25,0.75",
                    request->count, request->count, options->weight_count);
-    /* The types are not known yet, and any will do to check the rest. */
-    const struct sum_spec spec = {
-        .type = GPUSUM_F64,
-        .out_type = GPUSUM_F64,
-        .operands = MAX(request->count, 2),
-        .mean = request->mean,
-        .weights = request->weights,
-    };
+    /* With --stack a weight counts once for each frame, and those are not known yet. */
+    double divisor;
     gpusum_error err;
-    if (sum_check(&spec, &err))
+    if (request->mean && request->weights && !request->stack &&
+        sum_weights(&divisor, request->weights, NULL, request->count, &err))
         argp_error(state, "%s", err.message);
 }
 
@@ -185,6 +183,9 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
     case OPTION_RENAME:
         parse_rename(state, &request->renames, arg);
         return 0;
+    case OPTION_STACK:
+        request->stack = true;
+        return 0;
     case OPTION_DTYPE:
         request->declared.type = cli_parse_type(state, "--dtype", arg);
         return 0;
@@ -212,10 +213,10 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
         {"output", OPTION_OUTPUT, "OUT", 0, "Where the sum goes; may be an input, or - for stdout",
          0},
         {"weights", OPTION_WEIGHTS, "W,W,...", 0, "Multiply each file by its weight", 0},
-        {"mean", OPTION_MEAN, NULL, 0, "Divide by the sum of the weights, or the number of files",
+        {"mean", OPTION_MEAN, NULL, 0,
+         "Divide by the sum of the weights, or the number of files or frames", 0},
+        {"out-dtype", OPTION_OUT_DTYPE, "T", 0, "The type of the result, or of a model's floats",
          0},
-        {"out-dtype", OPTION_OUT_DTYPE, "T", 0,
-         "Widen the result, or a model's floats, to this type", 0},
         {"overflow", OPTION_OVERFLOW, "MODE", 0,
          "For an integer that does not fit: error (the default), wrap or saturate", 0},
         {"integers", OPTION_INTEGERS, "MODE", 0,
@@ -226,6 +227,7 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
          0},
         {"rename", OPTION_RENAME, "OLD=NEW", 0,
          "Match tensors as if their names had NEW in place of OLD; may be repeated", 0},
+        {"stack", OPTION_STACK, NULL, 0, "Sum over the first axis of each .npy file too", 0},
         {"dtype", OPTION_DTYPE, "T", 0, "The type of raw files, or bf16 for such .npy files", 0},
         {"raw", OPTION_RAW, NULL, 0, "Read every input as raw, whatever it looks like", 0},
         {"verify", OPTION_VERIFY, NULL, 0, "Check every element against a sum on this CPU", 0},
@@ -244,4 +246,9 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
     *options = (struct add_options){0};
     if (argp_parse(&argp, argc, argv, 0, NULL, options))
         exit(EXIT_FAILURE);
+}
+
+void add_options_free(struct add_options *options)
+{
+    free(options->weights);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/add/frames.h"
 #include "client/cli/add/layout.h"
 #include "client/cli/add/match.h"
 #include "client/cli/add/result_type.h"
@@ -47,6 +48,9 @@ static gpusum_status choose_policy(struct plan *plan, gpusum_error *err)
     if (!first->format->named && option)
         return FAIL(err, GPUSUM_INVALID, "%s: is a %s file, and %s is for .safetensors files",
                     first->label, first->format->name, option);
+    if (first->format->named && plan->request->count > GPUSUM_MAX_OPERANDS)
+        return FAIL(err, GPUSUM_LIMIT, "the limit is %d .safetensors inputs, and there are %u",
+                    GPUSUM_MAX_OPERANDS, plan->request->count);
     plan->policy.integers = plan->request->integers;
     for (size_t i = 0; first->format->named && i < plan->result.count; i++)
         plan->policy.is_model |= model_marked_by(plan->result.tensors[i].dtype.scalar);
@@ -101,14 +105,33 @@ static gpusum_status open_operands(struct plan *plan, gpusum_error *err)
     gpusum_status status = GPUSUM_OK;
     size_t tables = 0;
     for (unsigned i = 0; i < request->count && !status; i++) {
-        struct contents other = {0};
-        status = operand_open(&plan->operands[plan->count++], i ? &other : &plan->result,
-                              request->paths[i], request->declared, &plan->dropped, err);
+        struct contents other = {0}, *contents = i ? &other : &plan->result;
+        struct operand *operand = &plan->operands[plan->count++];
+        status = operand_open(operand, contents, request->paths[i], request->declared,
+                              &plan->dropped, err);
+        plan->frames[i] = 1;
+        if (!status && request->stack)
+            status = frames_split(operand, contents, &plan->frames[i], err);
         if (!status)
             status = i ? adopt_next(plan, i, &other, &tables, err) : adopt_first(plan, err);
         contents_free(&other);
     }
     return status;
+}
+
+static gpusum_status count_frames(struct plan *plan, gpusum_error *err)
+{
+    const struct add_request *request = plan->request;
+    for (unsigned i = 0; i < plan->count; i++)
+        plan->frame_count += plan->frames[i];
+    if (plan->frame_count == 0)
+        return FAIL(err, GPUSUM_INVALID, "%s: its first axis is empty, so there are no frames",
+                    plan->operands->label);
+    plan->in_batches = request->stack || plan->count > GPUSUM_MAX_OPERANDS;
+    plan->divisor = (double)plan->frame_count;
+    return request->mean && request->weights
+               ? sum_weights(&plan->divisor, request->weights, plan->frames, plan->count, err)
+               : GPUSUM_OK;
 }
 
 static gpusum_status choose_rules(struct plan *plan, gpusum_error *err)
@@ -154,11 +177,14 @@ gpusum_status plan_make(struct plan *plan, const struct add_request *request, gp
     *plan = (struct plan){.request = request, .differences.request = request};
     plan->operands = calloc(request->count, sizeof *plan->operands);
     plan->sources = calloc(request->count, sizeof(struct source *));
-    if (!plan->operands || !plan->sources)
+    plan->frames = calloc(request->count, sizeof *plan->frames);
+    if (!plan->operands || !plan->sources || !plan->frames)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     gpusum_status status = open_operands(plan, err);
     if (!status)
-        status = result_type_check(plan, err);
+        status = count_frames(plan, err);
+    if (!status)
+        status = result_type_settle(plan, err);
     if (!status)
         status = layout_finish(plan, err);
     malloc_trim(0); /* or the largest header's JSON would stay resident beside the arrays */
@@ -178,6 +204,7 @@ void plan_free(struct plan *plan)
         free(plan->shards[i].header);
     free(plan->operands);
     free(plan->sources);
+    free(plan->frames);
     contents_free(&plan->result);
     free(plan->methods);
     free(plan->shards);

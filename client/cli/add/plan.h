@@ -34,6 +34,12 @@ struct plan {
     struct source **sources; /* a table for each operand, which may be that of the one before */
     unsigned count;
 
+    uint64_t *frames; /* how many each operand has: 1, but for --stack */
+    uint64_t frame_count;
+    bool in_batches; /* one sum may not hold all the frames */
+    bool has_float_frames;
+    double divisor; /* of a mean in batches */
+
     const struct format *format;
     bool makes_folder;
     struct contents result;

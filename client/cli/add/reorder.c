@@ -3,8 +3,7 @@
  * in memory. */
 #include "client/cli/add/reorder.h"
 
-#include <string.h>
-
+#include "client/cli/add/gather.h"
 #include "client/cli/add/memory.h"
 #include "client/cli/parallel.h"
 #include "common/error.h"
@@ -44,29 +43,6 @@ static void lay_out(struct reorder *reorder, const struct tensor *array)
     /* Whole rows are read at once. Parts of rows are spaced so as not to share cache sets. */
     reorder->pitch =
         reorder->tile_columns * size + (reorder->tile_columns < reorder->columns ? CACHE_LINE : 0);
-}
-
-/* With a constant `size` the copy is one load and one store. */
-static inline __attribute__((always_inline)) void
-gather(unsigned char *to, const unsigned char *from, size_t count, size_t pitch, size_t size)
-{
-    for (size_t i = 0; i < count; i++)
-        memcpy(to + i * size, from + i * pitch, size);
-}
-
-static void gather_column(unsigned char *to, const unsigned char *from, size_t count, size_t pitch,
-                          size_t size)
-{
-    if (size == 1)
-        gather(to, from, count, pitch, 1);
-    else if (size == 2)
-        gather(to, from, count, pitch, 2);
-    else if (size == 4)
-        gather(to, from, count, pitch, 4);
-    else if (size == 8)
-        gather(to, from, count, pitch, 8);
-    else
-        gather(to, from, count, pitch, 16);
 }
 
 struct tile {
@@ -122,7 +98,8 @@ static gpusum_status move_tile(void *context, const struct parallel_step *step, 
     return GPUSUM_OK;
 }
 
-gpusum_status reorder_input(struct input *input, const struct tensor *array, gpusum_error *err)
+static gpusum_status reorder_input(struct input *input, const struct tensor *array,
+                                   gpusum_error *err)
 {
     struct reorder reorder = {.input = input, .dtype = array->dtype};
     lay_out(&reorder, array);
@@ -143,5 +120,44 @@ gpusum_status reorder_input(struct input *input, const struct tensor *array, gpu
             : FAIL(err, GPUSUM_SYSTEM, "%s: out of memory to change its order", input->label);
     free(reorder.tiles);
     input->held = reorder.to;
+    input->fortran = !input->fortran;
+    return status;
+}
+
+static bool needs_reorder(const struct plan *plan, unsigned operand)
+{
+    return plan->operands[operand].files->input.fortran != plan->result.fortran &&
+           plan->frames[operand] > 0 && tensor_order_matters(plan->result.tensors);
+}
+
+static gpusum_status reorder_operand(const struct plan *plan, unsigned operand, gpusum_error *err)
+{
+    struct tensor array = *plan->result.tensors;
+    array.dtype.scalar = plan->sources[operand]->type;
+    uint64_t shape[TENSOR_MAX_RANK] = {plan->frames[operand]};
+    if (plan->request->stack) {
+        memcpy(shape + 1, array.shape, array.rank++ * sizeof *shape);
+        array.shape = shape;
+        array.count *= shape[0];
+    }
+    return reorder_input(&plan->operands[operand].files->input, &array, err);
+}
+
+gpusum_status reorder_inputs(const struct plan *plan, gpusum_error *err)
+{
+    uint64_t room = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE), needed = 0;
+    for (unsigned i = 0; i < plan->count; i++) {
+        const struct input *input = &plan->operands[i].files->input;
+        if (needs_reorder(plan, i) &&
+            (needed += (uint64_t)input->seen.st_size << input->reads_as_complex) > room)
+            return FAIL(err, GPUSUM_LIMIT,
+                        "%s: mixing C and Fortran order takes more memory than this host has; "
+                        "save all the files in one order",
+                        input->label);
+    }
+    gpusum_status status = GPUSUM_OK;
+    for (unsigned i = 0; i < plan->count && !status; i++)
+        if (needs_reorder(plan, i))
+            status = reorder_operand(plan, i, err);
     return status;
 }

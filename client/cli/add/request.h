@@ -16,7 +16,7 @@ struct add_request {
     enum model_integers integers;
     struct renames renames;
     const double *weights; /* one for each path, or NULL */
-    bool copy_missing, mean, verify;
+    bool copy_missing, stack, mean, verify;
 };
 
 #endif

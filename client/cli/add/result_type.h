@@ -1,4 +1,5 @@
-/* Chooses the types of the result's tensors. */
+/* Chooses the types of the result's tensors. Named tensors keep the first operand's, and arrays
+ * take NumPy's promotion of all the operands'. --out-dtype overrides both. */
 #ifndef CLIENT_CLI_ADD_RESULT_TYPE_H
 #define CLIENT_CLI_ADD_RESULT_TYPE_H
 
@@ -7,11 +8,10 @@
 /* Whether --out-dtype applies to tensors of this type, if they can be converted to it. */
 bool result_type_may_change(const struct plan *plan, struct dtype dtype);
 
-/* What a tensor of this type becomes. */
+/* What a tensor becomes that has this type in the first operand; or the type of a settled array. */
 struct dtype result_type_of(const struct plan *plan, struct dtype dtype);
 
-/* Fails if --out-dtype applies to none of the result's tensors, whose types it has yet to change.
- */
-gpusum_status result_type_check(const struct plan *plan, gpusum_error *err);
+/* Once every operand is matched: checks --out-dtype, and gives an array its type. */
+gpusum_status result_type_settle(struct plan *plan, gpusum_error *err);
 
 #endif

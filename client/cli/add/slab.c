@@ -6,13 +6,10 @@
 #include "common/error.h"
 #include "kernels/cpu.h"
 
-/* A GPU takes operands in one copy if they lie this closely. */
-enum { OPERAND_ALIGNMENT = 128 };
-
 size_t slab_room(const struct plan *plan, size_t index, size_t count)
 {
     return plan_operands_of(plan, index) *
-           roundup(count * type_size(plan->methods[index].widest), OPERAND_ALIGNMENT);
+           roundup(count * type_size(plan->methods[index].widest), SLAB_ALIGNMENT);
 }
 
 static gpusum_type result_scalar(const struct slab *slab)
@@ -79,9 +76,9 @@ static size_t first_wrong(const struct slab *slab, gpusum_type type)
     return i;
 }
 
-static gpusum_status sum(const struct slab *slab, const struct sum_spec *spec,
-                         const void *const *operands, const struct backend *backend,
-                         gpusum_error *err)
+gpusum_status slab_sum(const struct slab *slab, const struct sum_spec *spec,
+                       const void *const *operands, const struct backend *backend,
+                       gpusum_error *err)
 {
     /* The local sum comes first, because a worker can write to operands in shared memory. */
     uint64_t misfit = slab->expected
@@ -124,7 +121,6 @@ gpusum_status slab_compute(const struct slab *slab, const struct backend *backen
     const struct plan *plan = slab->plan;
     const struct method *method = &plan->methods[slab->tensor];
     struct sum_spec spec = {
-        .type = method->widest,
         .out_type = result_scalar(slab),
         .overflow = plan->request->overflow,
         .operands = plan_operands_of(plan, slab->tensor),
@@ -132,16 +128,18 @@ gpusum_status slab_compute(const struct slab *slab, const struct backend *backen
         .weights = method->first_only ? NULL : plan->request->weights,
     };
     const void *operands[GPUSUM_MAX_OPERANDS];
+    uint8_t types[GPUSUM_MAX_OPERANDS];
     unsigned char *room = slab->room;
     for (unsigned i = 0; i < spec.operands; i++) {
         if (read_operand(slab, i, room, err))
             return GPUSUM_SYSTEM;
         operands[i] = room;
-        room += roundup(slab->count * type_size(plan->sources[i][slab->tensor].type),
-                        OPERAND_ALIGNMENT);
+        types[i] = plan->sources[i][slab->tensor].type;
+        room += roundup(slab->count * type_size(types[i]), SLAB_ALIGNMENT);
     }
+    sum_set_types(&spec, types);
     gpusum_status status = model_rule_needs_sum(plan->states[slab->tensor].rule)
-                               ? sum(slab, &spec, operands, backend, err)
+                               ? slab_sum(slab, &spec, operands, backend, err)
                                : GPUSUM_OK;
     return status ? status : apply_rules(slab, &spec, operands, err);
 }

@@ -2,6 +2,7 @@
  * phases give the overlap, and each reuses one buffer, which bounds the memory. */
 #include "client/cli/add/stream.h"
 
+#include "client/cli/add/batches.h"
 #include "client/cli/add/cutting.h"
 #include "client/cli/add/memory.h"
 #include "client/cli/parallel.h"
@@ -59,7 +60,8 @@ static gpusum_status run_section(void *context, const struct parallel_step *step
          rest.start = slab_offset_of(&slab, slab.count)) {
         cutting_slab(cutting, rest, &slab);
         slab.out = result + (rest.start - section.start);
-        gpusum_status status = slab_compute(&slab, stream->backend, err);
+        gpusum_status status = slab.plan->in_batches ? batches_compute(&slab, stream->backend, err)
+                                                     : slab_compute(&slab, stream->backend, err);
         if (status)
             return status;
     }

@@ -156,6 +156,9 @@ static struct phrase type_code(struct dtype dtype)
 
 static bool find_dtype(const char *code, struct dtype *dtype)
 {
+    *dtype = (struct dtype){GPUSUM_U8, DTYPE_BOOL};
+    if (strcmp(code, "b1") == 0)
+        return true;
     for (gpusum_type scalar = 1; type_valid(scalar); scalar++) {
         *dtype = (struct dtype){scalar, DTYPE_REAL};
         if (strcmp(code, type_code(*dtype).text) == 0 ||
@@ -206,24 +209,13 @@ static gpusum_status parse_dtype(struct dtype *dtype, const char *descr, gpusum_
     if (!find_dtype(code, dtype))
         return FAIL(err, GPUSUM_INVALID,
                     "the type '%s'%s cannot be summed; these can:" TYPE_NAMES
-                    " complex64 complex128",
-                    descr,
-                    strcmp(code, "b1") == 0    ? " (bool)"
-                    : strcmp(code, "f16") == 0 ? " (longdouble)"
-                                               : "");
+                    " bool complex64 complex128",
+                    descr, strcmp(code, "f16") == 0 ? " (longdouble)" : "");
     if (*code == 'V' && declared != GPUSUM_BF16)
         return FAIL(err, GPUSUM_INVALID,
                     "the type '%s' is any two bytes; if they are bfloat16, give --dtype bf16",
                     descr);
     return GPUSUM_OK;
-}
-
-static bool order_matters(const struct tensor *array)
-{
-    unsigned long_axes = 0;
-    for (unsigned axis = 0; axis < array->rank; axis++)
-        long_axes += array->shape[axis] > 1;
-    return long_axes > 1 && array->count > 0;
 }
 
 /* Bytes left over may be a second array that np.save appended. Which one is meant is unknown. */
@@ -260,7 +252,7 @@ static gpusum_status parse(struct contents *contents, const struct file_facts *f
     if (status)
         return status;
     contents->big_endian = fields.descr[0] == '>';
-    contents->fortran = fields.fortran && order_matters(array);
+    contents->fortran = fields.fortran && tensor_order_matters(array);
     return check_size(array, file->size - size, err);
 }
 

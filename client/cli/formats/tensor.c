@@ -17,6 +17,14 @@ bool tensor_same_shape(const struct tensor *a, const struct tensor *b)
     return a->rank == b->rank && memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0;
 }
 
+bool tensor_order_matters(const struct tensor *tensor)
+{
+    unsigned long_axes = 0;
+    for (unsigned axis = 0; axis < tensor->rank; axis++)
+        long_axes += tensor->shape[axis] > 1;
+    return long_axes > 1 && tensor->count > 0;
+}
+
 gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, unsigned rank,
                                gpusum_error *err)
 {

@@ -9,10 +9,12 @@
 
 enum { TENSOR_MAX_RANK = 64 }; /* NumPy's limit */
 
+enum dtype_form { DTYPE_REAL, DTYPE_COMPLEX /* two scalars */, DTYPE_BOOL /* a u8 */ };
+
 /* What a file's elements are. Workers see only the scalars that they are made of. */
 struct dtype {
     gpusum_type scalar;
-    enum { DTYPE_REAL, DTYPE_COMPLEX /* two scalars */, DTYPE_BOOL /* a u8 */ } form;
+    enum dtype_form form;
 };
 
 struct tensor {
@@ -56,6 +58,9 @@ static inline uint64_t tensor_scalars(const struct tensor *tensor)
 const char *dtype_name(struct dtype dtype);
 
 bool tensor_same_shape(const struct tensor *a, const struct tensor *b);
+
+/* Whether C order and Fortran order lay it out differently. */
+bool tensor_order_matters(const struct tensor *tensor);
 
 /* Copies `shape` into a tensor whose dtype is set, and counts the elements. Fails if their bytes
  * could not be a file's size. */

@@ -28,7 +28,7 @@ struct piece_run {
     struct slot *slot;
     const struct piece *piece;
     const struct task *task;
-    size_t bytes, stride; /* of each operand */
+    const size_t *offsets; /* of each operand in the slot and in the staging buffer */
     size_t out_bytes;
     bool polled, tracing;
     enum mark first_step, last_step; /* that it takes on the stream, by the marks before them */
@@ -59,17 +59,25 @@ uint64_t gpu_capacity(const struct device_setup *setup, const struct task *task)
 {
     const struct gpu_setup *gpu = CONTAINER_OF(setup, const struct gpu_setup, setup);
     const struct sum_spec *spec = &task->spec;
-    size_t in = (stages_operands(task) ? gpu->stage_in : gpu->slot_in) / spec->operands;
+    size_t in = stages_operands(task) ? gpu->stage_in : gpu->slot_in;
     size_t out = stages_results(task) ? gpu->stage_out : gpu->slot_out;
-    return MIN((in - in % OPERAND_ALIGNMENT) / type_size(spec->type),
-               out / type_size(spec->out_type));
+    /* Either each operand has an equal part, or the count is one that needs no padding. */
+    size_t each = in / spec->operands, unpadded = in / sum_operand_bytes(spec);
+    size_t count = MAX((each - each % OPERAND_ALIGNMENT) / type_size(spec->type),
+                       unpadded - unpadded % OPERAND_ALIGNMENT);
+    return MIN(count, out / type_size(spec->out_type));
+}
+
+static size_t operand_bytes(const struct piece_run *run, unsigned index)
+{
+    return run->piece->count * type_size(sum_type_of(&run->task->spec, index));
 }
 
 /* Where the GPU gets an operand from. The staging buffer is laid out like the slot's. */
 static char *pinned_operand(const struct piece_run *run, unsigned index)
 {
     const struct array *operand = &run->task->operands[index];
-    return is_staged(operand) ? run->staging->in + index * run->stride
+    return is_staged(operand) ? run->staging->in + run->offsets[index]
                               : piece_start(run->piece, operand);
 }
 
@@ -85,7 +93,7 @@ static void stage(const struct piece_run *run)
     for (unsigned i = 0; i < task->spec.operands; i++)
         if (is_staged(&task->operands[i]))
             copy_streaming(pinned_operand(run, i), piece_start(run->piece, &task->operands[i]),
-                           run->bytes);
+                           operand_bytes(run, i));
 }
 
 /* Whether an operand and the next can go as one copy. Two blocks may be neighbours by chance. */
@@ -94,7 +102,8 @@ static bool joins_next(const struct piece_run *run, unsigned index)
     const struct array *operand = &run->task->operands[index];
     return index + 1 < run->task->spec.operands && operand->memory != IN_BLOCK &&
            operand[1].memory == operand->memory &&
-           pinned_operand(run, index + 1) == pinned_operand(run, index) + run->stride;
+           pinned_operand(run, index + 1) ==
+               pinned_operand(run, index) + (run->offsets[index + 1] - run->offsets[index]);
 }
 
 static gpusum_status copy_in(const struct piece_run *run, gpusum_error *err)
@@ -104,7 +113,7 @@ static gpusum_status copy_in(const struct piece_run *run, gpusum_error *err)
     struct cuda_operand *table = run->staging->table;
     for (unsigned i = 0; i < spec->operands; i++)
         table[i] = (struct cuda_operand){
-            {slot->in + i * run->stride, run->task->operands[i].type, IN_GPU_MEMORY},
+            {slot->in + run->offsets[i], run->task->operands[i].type, IN_GPU_MEMORY},
             spec->weights ? spec->weights[i] : 1};
     size_t table_size = spec->operands * sizeof *table;
     if (!sum_is_pair(spec) && memcmp(slot->last_table, table, table_size) != 0) {
@@ -117,8 +126,9 @@ static gpusum_status copy_in(const struct piece_run *run, gpusum_error *err)
     for (unsigned first = 0, last = 0; first < spec->operands; first = ++last) {
         while (joins_next(run, last))
             last++;
-        copies[count++] = (struct cuda_copy){table[first].array.data, pinned_operand(run, first),
-                                             (last - first) * run->stride + run->bytes};
+        copies[count++] =
+            (struct cuda_copy){table[first].array.data, pinned_operand(run, first),
+                               run->offsets[last] - run->offsets[first] + operand_bytes(run, last)};
     }
     CUDA_TRY(copy_many_pinned(copies, count, cudaMemcpyHostToDevice, slot->stream));
     return GPUSUM_OK;
@@ -173,8 +183,8 @@ static bool choose_direct(const struct piece_run *run, unsigned pieces_on_gpu, s
         return false;
     struct cuda_operand *pair = run->staging->table;
     pair[0] = pair[1] = (struct cuda_operand){.array.type = task->spec.type};
-    return reach_directly(&pair[0].array, pinned_operand(run, 0), run->bytes) &&
-           reach_directly(&pair[1].array, pinned_operand(run, 1), run->bytes) &&
+    return reach_directly(&pair[0].array, pinned_operand(run, 0), operand_bytes(run, 0)) &&
+           reach_directly(&pair[1].array, pinned_operand(run, 1), operand_bytes(run, 1)) &&
            reach_directly(out, pinned_out(run), run->out_bytes);
 }
 
@@ -213,12 +223,12 @@ static gpusum_status enqueue_copy(struct piece_run *run, gpusum_error *err)
     CUDA_TRY(record_mark(run, MARK_START));
     if (inward)
         CUDA_TRY(copy_pinned(piece_start(run->piece, &task->out), pinned_operand(run, 0),
-                             run->bytes, cudaMemcpyHostToDevice, stream));
+                             operand_bytes(run, 0), cudaMemcpyHostToDevice, stream));
     CUDA_TRY(record_mark(run, MARK_COPIED_IN));
     CUDA_TRY(record_mark(run, MARK_SUMMED));
     if (!inward)
-        CUDA_TRY(copy_pinned(pinned_out(run), piece_start(run->piece, task->operands), run->bytes,
-                             cudaMemcpyDeviceToHost, stream));
+        CUDA_TRY(copy_pinned(pinned_out(run), piece_start(run->piece, task->operands),
+                             operand_bytes(run, 0), cudaMemcpyDeviceToHost, stream));
     return GPUSUM_OK;
 }
 
@@ -335,17 +345,19 @@ gpusum_status gpu_run(struct device_setup *setup, unsigned thread, struct piece 
     struct gpu_setup *gpu = CONTAINER_OF(setup, struct gpu_setup, setup);
     const struct device *device = setup->device;
     const struct task *task = piece->task;
-    size_t size = type_size(task->spec.type), out_size = type_size(task->spec.out_type);
+    size_t offsets[GPUSUM_MAX_OPERANDS];
     struct piece_run run = {
         .gpu = gpu,
         .staging = &gpu->stagings[thread],
         .piece = piece,
         .task = task,
-        .bytes = piece->count * size,
-        .stride = roundup(piece->count * size, OPERAND_ALIGNMENT),
-        .out_bytes = piece->count * out_size,
+        .offsets = offsets,
+        .out_bytes = piece->count * type_size(task->spec.out_type),
         .tracing = timeline_wanted(device->timeline),
     };
+    offsets[0] = 0;
+    for (unsigned i = 1; i < task->spec.operands; i++)
+        offsets[i] = offsets[i - 1] + roundup(operand_bytes(&run, i - 1), OPERAND_ALIGNMENT);
 
     nanos start = clock_now();
     stage(&run);

@@ -212,12 +212,13 @@ static size_t cost_of(const struct wire_request *wire, size_t operand_frames)
     const struct sum_spec *spec = &wire->spec;
     if (!wire->data)
         return wire->total ? wire_overhead(1) : 0;
-    size_t size = type_size(spec->type), out_size = type_size(spec->out_type);
+    size_t cost = wire_overhead(spec->operands), result = wire->count * type_size(spec->out_type);
+    for (size_t i = 0; i < operand_frames; i++)
+        cost += wire->data[i].size;
     struct wire_place out = wire_place(wire, spec->operands);
     bool has_room = !wire_has_result(wire->operation) || wire_token_set(&out.token) ||
-                    (operand_frames && size == out_size);
-    return wire_overhead(spec->operands) +
-           wire->count * (operand_frames * size + (has_room ? 0 : out_size));
+                    (operand_frames && wire->data->size == result);
+    return cost + (has_room ? 0 : result);
 }
 
 /* Moves the operands' frames, which are the message's last, into a request with one to spare. */

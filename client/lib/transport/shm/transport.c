@@ -110,12 +110,14 @@ static gpusum_status write_arrays(struct shm_connection *self, unsigned index,
     struct wire_frame table = wire_table_of(request);
     if (table.size)
         memcpy(&tables->table, table.data, table.size);
+    if (spec->types)
+        memcpy(self->memory->types[index], spec->types, spec->operands);
     char *frame = self->memory->frames[index];
     for (unsigned i = 0; i < spec->operands; i++) {
         if (!chunk_block(chunk, i)) {
             if (chunk_gather(chunk, i, frame, false, err))
                 return err->status;
-            frame += channel_stride(chunk->count * type_size(spec->type));
+            frame += channel_stride(chunk->count * type_size(sum_type_of(spec, i)));
         }
     }
     return GPUSUM_OK;

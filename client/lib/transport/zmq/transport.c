@@ -91,7 +91,7 @@ static void give_back(void *data, void *hint)
 
 static void send_operand(void *socket, struct chunk *chunk, unsigned index, bool more)
 {
-    size_t bytes = chunk->count * type_size(chunk->jobs[0]->spec.type);
+    size_t bytes = chunk->count * type_size(sum_type_of(&chunk->jobs[0]->spec, index));
     struct pack_buffer *buffer = chunk->buffer;
     char *data = buffer ? buffer->bytes + index * bytes : chunk_start(chunk, index);
     zmq_msg_t frame;
@@ -142,6 +142,8 @@ static gpusum_status send_request(struct connection *connection, const struct wi
     zmqx_send_copy(socket, header, sizeof header, table.size || spec->operands);
     if (table.size)
         zmqx_send_copy(socket, table.data, table.size, spec->operands > 0);
+    if (spec->types)
+        zmqx_send_copy(socket, spec->types, spec->operands, true);
     for (unsigned i = 0; chunk && i < spec->operands; i++)
         send_operand(socket, chunk, i, i + 1 < spec->operands);
     return GPUSUM_OK;
