@@ -212,7 +212,8 @@ static gpusum_status decode_part(struct wire_request *request, unsigned flags,
         return GPUSUM_INVALID;
     request->part = memcpy(&table->part, frame, sizeof table->part);
     if (request->part->size == 1)
-        return FAIL(err, GPUSUM_INVALID, "a group that meets at a worker has at least 2 ranks");
+        return FAIL(err, GPUSUM_INVALID, "a group that meets at a worker has 2 to %d ranks",
+                    GPUSUM_MAX_OPERANDS);
     struct sum_spec of_all_ranks = request->spec;
     of_all_ranks.operands = request->part->size;
     return wire_check_part(request->part, err) ? GPUSUM_INVALID : sum_check(&of_all_ranks, err);

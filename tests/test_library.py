@@ -146,20 +146,20 @@ def test_many_threads_on_one_client(worker, connect):
         ({"type": 0}, "type 0"),
         ({"type": -1}, "type"),
         ({"type": 256 + 11}, "type 267"),
-        ({"out_type": 9}, "f16"),
+        ({"out_type": 5}, "i32"),
         ({"overflow": 3}, "overflow"),
         ({"a": None}, "NULL"),
         ({"b": None}, "NULL"),
         ({"out": None}, "NULL"),
         ({"count": 2**62}, "count|elements"),
         ({"count": 2**64 - 1}, "count|elements"),
-        ({"reserved": (0, 1)}, "reserved"),
+        ({"reserved": (1,)}, "reserved"),
         ({"weights": (c.c_double * 2)(1, np.nan)}, "weight"),
         ({"weights": (c.c_double * 2)(1, -1), "mean": True}, "zero"),
         ({"operands": (c.c_void_p * 2)(64, 64), "operand_count": 2}, "pair|both|either"),
         *(
             ({"a": None, "b": None, "operands": (c.c_void_p * 1025)(), "operand_count": n}, cause)
-            for n, cause in [(1, "operands"), (3, "NULL"), (1025, "1024"), (2**32 + 2, "operands")]
+            for n, cause in [(0, "operands"), (3, "NULL"), (1025, "1024"), (2**32 + 2, "operands")]
         ),
     ],
     ids=lambda value: "+".join(value) if isinstance(value, dict) else "",
