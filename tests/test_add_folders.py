@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from harness.adding import INDEX, Adder, add_fixture, assert_equal, load_folder, save_folder
 from harness.fake import FakeWorker, honest
 from harness.judge import MIB, expected, operands
-from harness.programs import wait_for
+from harness.programs import run, wait_for
 
 add = add_fixture()
 
@@ -211,3 +211,17 @@ def test_a_signal_after_the_first_shard_leaves_nothing(tmp_path):
             wait_for(lambda: len(fake.sums) >= 2, "the sum to stall")
             process.send_signal(signal.SIGTERM)
     assert (process.returncode, add.listing()) == (-signal.SIGTERM, ["a"])
+
+
+def test_a_total_takes_folders_and_counts_the_hits_of_bools(here, start_worker):
+    def total(*args):
+        run("gpu-sum", "total", *args, "--endpoint", worker.tcp, cwd=here.folder, check=True)
+
+    worker, models = start_worker(), save_pair(here)
+    for name, inputs in ("m.safetensors", ["a", f"b/{INDEX}"]), ("h.npy", here.save([True]) * 2):
+        total("create", name)
+        for path in inputs:
+            total("push", name, path)
+        total("pull", name, "-o", name)
+    assert_sum(load_file(here.folder / "m.safetensors"), models)
+    assert here.load("h.npy").tolist() == [2]

@@ -41,18 +41,8 @@ static bool is_mostly_fortran(const struct plan *plan)
     return 2 * fortran > plan->count && tensor_order_matters(plan->result.tensors);
 }
 
-static bool print_header(const struct plan *plan, struct shard *shard)
-{
-    struct contents contents = plan->result;
-    contents.tensors += shard->first;
-    contents.count = shard->count;
-    FILE *stream = open_memstream(&shard->header, &shard->header_size);
-    bool printed = stream && plan->format->print(&contents, stream);
-    return stream && fclose(stream) == 0 && printed;
-}
-
-/* Its header counts offsets from its own start. False when out of memory. */
-static bool fill_shard(struct plan *plan, unsigned number)
+/* Its header counts offsets from its own start. */
+static gpusum_status fill_shard(struct plan *plan, unsigned number, gpusum_error *err)
 {
     struct shard *shard = &plan->shards[number];
     if (number > 0) {
@@ -67,10 +57,14 @@ static bool fill_shard(struct plan *plan, unsigned number)
         tensor->offset = shard->size;
         shard->size += tensor_bytes(tensor);
     }
-    bool printed = print_header(plan, shard);
+    struct contents contents = plan->result;
+    contents.tensors = tensors;
+    contents.count = shard->count;
+    gpusum_status status =
+        format_header(plan->format, &contents, &shard->header, &shard->header_size, err);
     for (size_t i = 0; i < shard->count; i++)
         tensors[i].offset += shard->start;
-    return printed;
+    return status;
 }
 
 static bool is_made_like_next(const struct plan *plan, size_t index)
@@ -106,11 +100,11 @@ gpusum_status layout_finish(struct plan *plan, gpusum_error *err)
     plan->result.fortran = is_mostly_fortran(plan);
     plan->result.big_endian = false;
     plan->shards = calloc(shards, sizeof *plan->shards);
-    bool whole = plan->shards != NULL;
-    while (whole && plan->shard_count < shards)
-        whole = fill_shard(plan, plan->shard_count++);
-    if (!whole)
+    if (!plan->shards)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    while (plan->shard_count < shards)
+        if (fill_shard(plan, plan->shard_count++, err))
+            return GPUSUM_SYSTEM;
     find_groups(plan);
     return GPUSUM_OK;
 }

@@ -98,8 +98,7 @@ static gpusum_status move_tile(void *context, const struct parallel_step *step, 
     return GPUSUM_OK;
 }
 
-static gpusum_status reorder_input(struct input *input, const struct tensor *array,
-                                   gpusum_error *err)
+gpusum_status reorder_input(struct input *input, const struct tensor *array, gpusum_error *err)
 {
     struct reorder reorder = {.input = input, .dtype = array->dtype};
     lay_out(&reorder, array);

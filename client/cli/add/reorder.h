@@ -5,6 +5,9 @@
 
 #include "client/cli/add/plan.h"
 
+/* `array` is the one that the input holds, and is not empty. Later reads get the other order. */
+gpusum_status reorder_input(struct input *input, const struct tensor *array, gpusum_error *err);
+
 /* Afterwards every operand's frames are read in the result's order. */
 gpusum_status reorder_inputs(const struct plan *plan, gpusum_error *err);
 

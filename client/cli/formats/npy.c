@@ -147,6 +147,7 @@ static struct phrase type_code(struct dtype dtype)
 {
     static const char kinds[] = {[TYPE_SIGNED] = 'i', [TYPE_UNSIGNED] = 'u', [TYPE_FLOAT] = 'f'};
     int kind = dtype.form == DTYPE_COMPLEX   ? 'c'
+               : dtype.form == DTYPE_BOOL    ? 'b'
                : dtype.scalar == GPUSUM_BF16 ? 'V'
                                              : kinds[type_kind(dtype.scalar)];
     struct phrase code;
@@ -157,7 +158,7 @@ static struct phrase type_code(struct dtype dtype)
 static bool find_dtype(const char *code, struct dtype *dtype)
 {
     *dtype = (struct dtype){GPUSUM_U8, DTYPE_BOOL};
-    if (strcmp(code, "b1") == 0)
+    if (strcmp(code, type_code(*dtype).text) == 0)
         return true;
     for (gpusum_type scalar = 1; type_valid(scalar); scalar++) {
         *dtype = (struct dtype){scalar, DTYPE_REAL};

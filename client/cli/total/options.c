@@ -66,7 +66,7 @@ static void take_argument(const struct argp_state *state, struct total_options *
         options->path = text;
     } else {
         argp_error(state, "'%s' is one argument too many%s", text,
-                   options->action == TOTAL_PUSH ? "; a push is one file" : "");
+                   options->action == TOTAL_PUSH ? "; a push is one file or folder" : "");
     }
 }
 
@@ -82,7 +82,7 @@ static void check(const struct argp_state *state, const struct total_options *op
     if (!options->name && options->action != TOTAL_LIST)
         argp_error(state, "%s needs the name of a total", action);
     if (options->action == TOTAL_PUSH && !options->path)
-        argp_error(state, "push needs the name of a total, and then a file");
+        argp_error(state, "push needs the name of a total, and then a file or a model's folder");
     if (options->declared.raw && !options->declared.type)
         argp_error(state, "--raw needs the type of the elements, from --dtype");
     if (options->action == TOTAL_PULL && (!options->out_path || !*options->out_path))
@@ -151,7 +151,8 @@ void total_options_parse(struct total_options *options, int argc, char **argv)
         .parser = parse_option,
         .args_doc = "create NAME\npush NAME FILE\npull NAME -o OUT\ndrop NAME\nlist",
         .doc = "Keep a running total on a worker. Any number of processes push .npy, .safetensors "
-               "or raw files to it, and each push counts wholly and once, or not at all.\v"
+               "or raw files, or the folders of models, to it. Each push counts wholly and once, "
+               "or not at all.\v"
                "Types:" TYPE_NAMES,
         .children = cli_worker_options,
     };

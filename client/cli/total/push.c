@@ -1,7 +1,8 @@
-/* gpu-sum total push. The library's lanes read the file straight into what they send, so it takes
- * no memory of its own. */
+/* gpu-sum total push. The library's lanes read the file or the shards straight into what they send,
+ * so it takes no memory of its own. */
 #include <stdatomic.h>
 
+#include "client/cli/add/operand.h"
 #include "client/cli/add/reorder.h"
 #include "client/cli/progress.h"
 #include "client/cli/total/total.h"
@@ -9,8 +10,8 @@
 
 #define DRAW_EVERY (100 * MILLISECOND)
 
-struct source {
-    struct input input;
+struct pushed_file {
+    struct operand operand;
     struct contents contents;
     struct progress bar;
     _Atomic uint64_t bytes_read;
@@ -18,7 +19,7 @@ struct source {
 };
 
 /* Some bytes may be read twice. */
-static void note_progress(struct source *source, size_t bytes)
+static void note_progress(struct pushed_file *source, size_t bytes)
 {
     double fraction = (double)(source->bytes_read += bytes) / (double)source->bar.bytes;
     nanos now = clock_now(), due = source->draw_at;
@@ -30,16 +31,17 @@ static void note_progress(struct source *source, size_t bytes)
 static gpusum_status read_tensor(void *context, size_t index, uint64_t offset, void *to,
                                  size_t bytes, gpusum_error *err)
 {
-    struct source *source = context;
+    struct pushed_file *source = context;
     const struct tensor *tensor = &source->contents.tensors[index];
-    if (input_read(&source->input, to, tensor->offset + offset, bytes, tensor->dtype.scalar, err) ||
-        input_check_unchanged(&source->input, err))
+    if (operand_read(&source->operand, to, tensor->offset + offset, bytes, tensor->dtype.scalar,
+                     err) ||
+        input_check_unchanged(&source->operand.files[tensor->shard].input, err))
         return GPUSUM_SYSTEM;
     note_progress(source, bytes);
     return GPUSUM_OK;
 }
 
-static gpusum_status push_contents(gpusum_total *total, struct source *source,
+static gpusum_status push_contents(gpusum_total *total, struct pushed_file *source,
                                    const struct total_options *options, gpusum_error *err)
 {
     const struct contents *contents = &source->contents;
@@ -68,21 +70,31 @@ static gpusum_status push_contents(gpusum_total *total, struct source *source,
     free(tensors);
     free(metadata);
     if (status == GPUSUM_INVALID || status == GPUSUM_RANGE || status == GPUSUM_LIMIT)
-        error_set(err, status, "%s: %s", source->input.label, err->message);
+        error_set(err, status, "%s: %s", source->operand.label, err->message);
     return status;
+}
+
+/* A total holds an array in C order. The bools of an array count hits, as in `gpu-sum add`. */
+static gpusum_status prepare_array(struct pushed_file *source, gpusum_error *err)
+{
+    struct input *input = &source->operand.files->input;
+    struct tensor *array = source->contents.tensors;
+    if (array->dtype.form == DTYPE_BOOL)
+        array->dtype.form = DTYPE_REAL;
+    return input->fortran ? reorder_input(input, array, err) : GPUSUM_OK;
 }
 
 gpusum_status total_push_file(gpusum_total *total, const struct total_options *options,
                               gpusum_error *err)
 {
-    struct source source = {0};
-    gpusum_status status =
-        input_open(&source.input, &source.contents, options->path, options->declared, err);
-    if (!status && source.input.fortran)
-        status = reorder_input(&source.input, source.contents.tensors, err);
+    struct pushed_file source = {0};
+    gpusum_status status = operand_open(&source.operand, &source.contents, options->path,
+                                        options->declared, &(struct dropped_metadata){0}, err);
+    if (!status && !source.operand.format->named)
+        status = prepare_array(&source, err);
     if (!status)
         status = push_contents(total, &source, options, err);
-    input_close(&source.input);
+    operand_close(&source.operand);
     contents_free(&source.contents);
     return status;
 }
