@@ -210,7 +210,6 @@ INLINE size_t fit_wide(gpusum_type type, gpusum_overflow overflow, struct strip 
     bool bad;
     uint64_t any_bad = 0;
     for (size_t i = 0; i < count; i++) {
-        wide_add(GPUSUM_I32, &strip->low[i], &strip->high[i], (uint32_t)strip->small[i]);
         element_store(type, strip->results, i,
                       wide_result(type, overflow, strip->low[i], strip->high[i], &bad));
         any_bad |= bad;
@@ -230,6 +229,8 @@ static size_t sum_wide(const struct span *span, struct strip *strip)
     clear(strip->high, sizeof strip->high);
     clear(strip->small, sizeof strip->small);
     each_operand(span, strip, add_wide);
+    for (size_t i = 0; spec->types && i < STRIP; i++)
+        wide_add(GPUSUM_I32, &strip->low[i], &strip->high[i], (uint32_t)strip->small[i]);
     /* Only the usual results are worth a loop of their own. */
     if (spec->out_type == GPUSUM_I64)
         return fit_wide(GPUSUM_I64, spec->overflow, strip, span->count);

@@ -89,10 +89,11 @@ INLINE uint64_t wide_result(gpusum_type type, gpusum_overflow overflow, uint64_t
                             bool *bad)
 {
     const uint64_t max = element_max(type);
-    bool fits = high == 0 ? low <= max : element_is(type, TYPE_SIGNED) && high == -1 && low >= ~max;
-    *bad = !fits && overflow == GPUSUM_OVERFLOW_ERROR;
+    const bool fits = ((high == 0) & (low <= max)) |
+                      (element_is(type, TYPE_SIGNED) & (high == -1) & (low >= ~max));
+    *bad = !fits & (overflow == GPUSUM_OVERFLOW_ERROR);
     uint64_t limit = max + (high < 0);
-    return (!fits && overflow == GPUSUM_OVERFLOW_SATURATE ? limit : low) & element_mask(type);
+    return ((!fits & (overflow == GPUSUM_OVERFLOW_SATURATE)) ? limit : low) & element_mask(type);
 }
 
 /* Sums in f64. Both compilers are told not to fuse a multiply with an add. */
