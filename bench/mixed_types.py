@@ -3,7 +3,7 @@
 import os
 import statistics
 import time
-from typing import Any
+from importlib import import_module
 from unittest import mock
 
 import numpy as np
@@ -24,23 +24,20 @@ PATTERN = 4096  # elements, which each array repeats
 
 
 def rate(worker: WorkerProcess, route: Route, plan: Plan, case: Case) -> Figure:
-    # Here, since only this needs pyzmq and ml_dtypes.
-    from harness import judge, library
-
-    harness: Any = library
-    reference: Any = judge
+    # Here, since only this section needs ml_dtypes.
+    judge, library = import_module("harness.judge"), import_module("harness.library")
     kinds, out_type, weights, _ = case
     rng, count = np.random.default_rng(0), plan.large // 4
     patterns = [(rng.random(PATTERN) * 999).astype(judge.TYPES[kind]) for kind in kinds]
-    right = reference.expected(patterns, weights, out_type=out_type)
+    right = judge.expected(patterns, weights, out_type=out_type)
     with (
         mock.patch.dict(os.environ, route.environment(), clear=True),
-        harness.Client(route.endpoint(worker)) as client,
+        library.Client(route.endpoint(worker)) as client,
     ):
         arrays = [np.tile(pattern, count // PATTERN) for pattern in [*patterns, 0 * right]]
         if route.in_blocks:
             arrays = [client.share(array) for array in arrays]
-        job = harness.job(arrays[:-1], arrays[-1], weights, out_type=out_type)
+        job = library.job(arrays[:-1], arrays[-1], weights, out_type=out_type)
         seconds: list[float] = []
         while len(seconds) < 4 or sum(seconds[1:]) < plan.seconds / 2:
             start = time.perf_counter()

@@ -81,6 +81,15 @@ def test_a_shard_without_floats_is_still_part_of_a_model(here):
     assert_equal(load_folder(here.folder / "out")["ids"], np.arange(3))
 
 
+def test_more_shards_than_open_files(here):
+    model = {f"layer.{number}": np.float32([number]) for number in range(600)}
+    save_folder(here.folder / "a", model, len(model))
+    few = functools.partial(resource.setrlimit, resource.RLIMIT_NOFILE, (512, 512))
+    here.run("a", "a", "-o", "out", preexec_fn=few)
+    assert load_folder(here.folder / "out") == {name: 2 * x for name, x in model.items()}
+    assert "'layer.341' overflows f32" in here.refuse("a", "--weights=1e36", "-o", "other")
+
+
 def test_config_and_tokenizer_are_copied_but_no_other_weights(here):
     save_pair(here)
     wanted = ["config.json", "vocab.txt", "spiece.model", "LICENSE", "1_Pooling/config.json"]

@@ -94,3 +94,11 @@ def test_names_that_are_not_all_of_a_pattern_were_typed(add):
 def test_a_second_run_does_not_add_its_own_result(add):
     words = lay_out(add, "frame-1.raw frame-2.raw frame-sum.raw -o frame-sum.raw")
     assert "the output frame-sum.raw is an input too" in add.refuse(*words, code=2)
+
+
+def test_a_pattern_of_two_files_after_o_is_not_taken_for_one_input(here):
+    for name in "dark", "light":
+        np.save(here.folder / name, np.arange(3))
+    assert "dark.npy would be overwritten" in here.refuse("-o", "dark.npy", "light.npy", code=2)
+    here.run("--output=dark.npy", "light.npy", "--weights=2")
+    assert here.load("dark.npy").tolist() == [0, 2, 4]

@@ -16,14 +16,17 @@ static gpusum_status check_inputs_unchanged(const struct plan *plan, gpusum_erro
 }
 
 static gpusum_status write_shards(const struct plan *plan, const struct backend *backend,
-                                  struct output *outputs, gpusum_error *err)
+                                  struct destination *destination, gpusum_error *err)
 {
     gpusum_status status = GPUSUM_OK;
     for (unsigned i = 0; !status && i < plan->shard_count; i++) {
         const struct shard *shard = &plan->shards[i];
-        status = output_write(&outputs[i], shard->header, 0, shard->header_size, err);
+        struct output *output;
+        status = destination_shard(destination, i, &output, err);
         if (!status)
-            status = stream_sum(plan, shard, backend, &outputs[i], err);
+            status = output_write(output, shard->header, 0, shard->header_size, err);
+        if (!status)
+            status = stream_sum(plan, shard, backend, output, err);
     }
     return status;
 }
@@ -39,7 +42,7 @@ static gpusum_status write_sum(const struct plan *plan, const struct cli_worker 
     if (!status)
         status = reorder_inputs(plan, err);
     if (!status)
-        status = write_shards(plan, &backend, destination.outputs, err);
+        status = write_shards(plan, &backend, &destination, err);
     backend_close(&backend);
     /* A change to an input is also the likely cause of a fault in the data. */
     if ((!status || status == GPUSUM_INVALID || status == GPUSUM_RANGE) &&

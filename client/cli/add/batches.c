@@ -7,9 +7,6 @@
 #include "client/cli/add/frames.h"
 #include "kernels/simd.h"
 
-/* Short frames make longer batches, of up to this size. */
-#define BATCH_BYTES MIB
-
 enum { MOST_FRAMES = GPUSUM_MAX_OPERANDS - 1 };
 
 /* The room starts with arrays of 64 bits: two partial sums, and the local sum of --verify. */

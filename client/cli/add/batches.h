@@ -7,6 +7,9 @@
 /* A batch has room for at least this many frames, so that carrying the partial sum costs little. */
 enum { BATCH_LEAST_FRAMES = 64 };
 
+/* Short frames make longer batches, of up to this size. */
+#define BATCH_BYTES MIB
+
 /* As slab_room and slab_compute, for a plan that is `in_batches`. */
 size_t batches_room(const struct plan *plan, size_t count);
 gpusum_status batches_compute(const struct slab *slab, const struct backend *backend,

@@ -10,10 +10,8 @@
 #define MIN_SECTION_INPUT (2 * MIB)
 #define MAX_SECTION_INPUT (32 * MIB)
 
-/* Of each frame in a slab: the least that is worth a read, and the most if frames are interleaved.
- * Those are read across, so a batch should rather have many frames than long ones. */
+/* The least of each frame that is worth a read. */
 #define LEAST_OF_A_FRAME (4 * KIB)
-#define MOST_OF_AN_INTERLEAVED_FRAME KIB
 
 /* So that a few cores stay busy while threads wait for a disk or a worker. */
 enum { MIN_THREADS = 4 };
@@ -60,16 +58,24 @@ static size_t choose_section_bytes(const struct cutting *cutting)
     return bytes;
 }
 
-static size_t choose_operand_bytes(const struct plan *plan, const struct backend *backend)
+/* Doubles `bytes` for as long as that many operands fit in `room`. */
+static size_t grow(size_t bytes, uint64_t operands, size_t room)
 {
-    for (unsigned i = 0; i < plan->count; i++)
-        if (frames_are_interleaved(plan, i))
-            return MOST_OF_AN_INTERLEAVED_FRAME;
-    size_t operands = plan->in_batches ? MIN(plan->frame_count, BATCH_LEAST_FRAMES) : plan->count;
-    size_t bytes = backend->min_operand_bytes;
-    while (2 * bytes * operands <= backend->slab_bytes)
+    while (2 * bytes * operands <= room)
         bytes *= 2;
     return bytes;
+}
+
+static size_t choose_operand_bytes(const struct plan *plan, const struct backend *backend)
+{
+    /* Interleaved frames are read across, so a batch should rather have many than long ones. */
+    for (unsigned i = 0; i < plan->count; i++)
+        if (frames_are_interleaved(plan, i))
+            return grow(BATCH_BYTES / GPUSUM_MAX_OPERANDS,
+                        MIN(plan->frame_count, GPUSUM_MAX_OPERANDS), BATCH_BYTES);
+    return grow(backend->min_operand_bytes,
+                plan->in_batches ? MIN(plan->frame_count, BATCH_LEAST_FRAMES) : plan->count,
+                backend->slab_bytes);
 }
 
 /* The scalars of a slab that starts in tensor `index`, and may have `bytes` of the result. */

@@ -5,24 +5,58 @@
 #include "client/cli/add/side_files.h"
 #include "common/error.h"
 
+/* A shard that stays open needs no name, so not even SIGKILL leaves it behind. But descriptors may
+ * be scarce. */
+enum { MOST_OPEN = 128 };
+
+static struct output *output_of(const struct destination *destination, unsigned shard)
+{
+    return &destination->outputs[shard % MOST_OPEN];
+}
+
+static gpusum_status open_next(struct destination *destination, gpusum_error *err)
+{
+    const struct plan *plan = destination->plan;
+    const struct shard *shard = &plan->shards[destination->opened];
+    struct output *output = output_of(destination, destination->opened++);
+    const uint64_t size = shard->header_size + shard->size;
+    return plan->makes_folder ? output_folder_open_file(&destination->folder, output, size, err)
+                              : output_open(output, plan->request->out_path, size, err);
+}
+
+static gpusum_status add_next(struct destination *destination, gpusum_error *err)
+{
+    const char *name = model_folder_shard(&destination->plan->operands->folder, destination->added);
+    struct output *output = output_of(destination, destination->added++);
+    gpusum_status status = output_folder_add_file(&destination->folder, output, name, err);
+    output_close(output);
+    return status;
+}
+
 gpusum_status destination_open(struct destination *destination, const struct plan *plan,
                                gpusum_error *err)
 {
-    const char *path = plan->request->out_path;
+    const unsigned count = MIN(plan->shard_count, MOST_OPEN);
     *destination = (struct destination){.plan = plan};
-    destination->outputs = calloc(plan->shard_count, sizeof *destination->outputs);
+    destination->outputs = calloc(count, sizeof *destination->outputs);
     if (!destination->outputs)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     gpusum_status status =
-        plan->makes_folder ? output_folder_open(&destination->folder, path, err) : GPUSUM_OK;
-    for (unsigned i = 0; !status && i < plan->shard_count; i++) {
-        struct output *output = &destination->outputs[destination->opened++];
-        uint64_t size = plan->shards[i].header_size + plan->shards[i].size;
-        status = plan->makes_folder
-                     ? output_folder_open_file(&destination->folder, output, size, err)
-                     : output_open(output, path, size, err);
-    }
+        plan->makes_folder ? output_folder_open(&destination->folder, plan->request->out_path, err)
+                           : GPUSUM_OK;
+    while (!status && destination->opened < count)
+        status = open_next(destination, err);
     return status;
+}
+
+gpusum_status destination_shard(struct destination *destination, unsigned number,
+                                struct output **output, gpusum_error *err)
+{
+    *output = output_of(destination, number);
+    if (number < destination->opened)
+        return GPUSUM_OK;
+    gpusum_status status = add_next(destination, err);
+    return status ? status : open_next(destination, err);
 }
 
 /* A result can be computed again, but an input that it replaces cannot: then it must be on the disk
@@ -35,18 +69,18 @@ static gpusum_status commit_file(const struct plan *plan, struct output *output,
     return output_commit(output, replaces_input, err);
 }
 
-static gpusum_status add_index(struct destination *destination, const struct model_folder *template,
+static gpusum_status add_index(struct destination *destination, const struct model_folder *first,
                                gpusum_error *err)
 {
     char *text = NULL;
     size_t size;
     FILE *stream = open_memstream(&text, &size);
     bool printed =
-        stream && shard_index_print(&destination->plan->result, template->index.shards, stream);
+        stream && shard_index_print(&destination->plan->result, first->index.shards, stream);
     gpusum_status status =
         (stream && fclose(stream) != 0) || !printed
             ? FAIL(err, GPUSUM_SYSTEM, "out of memory")
-            : output_folder_add_text(&destination->folder, template->entry, text, size, err);
+            : output_folder_add_text(&destination->folder, first->entry, text, size, err);
     free(text);
     return status;
 }
@@ -54,16 +88,14 @@ static gpusum_status add_index(struct destination *destination, const struct mod
 static gpusum_status commit_folder(struct destination *destination, gpusum_error *err)
 {
     const struct plan *plan = destination->plan;
-    const struct model_folder *template = &plan->operands->folder;
+    const struct model_folder *first = &plan->operands->folder;
     struct output_folder *folder = &destination->folder;
     gpusum_type float_type = plan->policy.is_model ? plan->request->out_type : 0;
-    gpusum_status status =
-        side_files_copy(template, folder, float_type, &destination->left_out, err);
-    if (!status && template->has_index)
-        status = add_index(destination, template, err);
-    for (unsigned i = 0; !status && i < plan->shard_count; i++)
-        status = output_folder_add_file(folder, &destination->outputs[i],
-                                        model_folder_shard(template, i), err);
+    gpusum_status status = side_files_copy(first, folder, float_type, &destination->left_out, err);
+    if (!status && first->has_index)
+        status = add_index(destination, first, err);
+    while (!status && destination->added < plan->shard_count)
+        status = add_next(destination, err);
     return status ? status : output_folder_commit(folder, err);
 }
 
@@ -76,8 +108,8 @@ gpusum_status destination_commit(struct destination *destination, gpusum_error *
 
 void destination_close(struct destination *destination)
 {
-    for (unsigned i = 0; i < destination->opened; i++)
-        output_close(&destination->outputs[i]);
+    for (unsigned i = destination->added; i < destination->opened; i++)
+        output_close(output_of(destination, i));
     free(destination->outputs);
     output_folder_close(&destination->folder);
 }

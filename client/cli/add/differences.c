@@ -156,7 +156,7 @@ void differences_print_advice(const struct differences *differences, FILE *strea
         return;
     fputs("to match them, add:", stream);
     for (unsigned i = request->renames.count; i < advised->count; i++)
-        fprintf(stream, " --rename %s=%s", advised->items[i].old, advised->items[i].new);
+        fprintf(stream, " --rename %s=%s", advised->items[i].old_text, advised->items[i].new_text);
     fputs(adds_copy ? " --missing copy\n" : "\n", stream);
 }
 

@@ -89,15 +89,15 @@ static void parse_rename(const struct argp_state *state, struct renames *renames
                    text);
         return;
     }
-    const char *new = text + old_length + 1;
-    if (renames->count == MAX_RENAMES || MAX(old_length, strlen(new)) > MAX_RENAME_TEXT) {
+    const char *new_text = text + old_length + 1;
+    if (renames->count == MAX_RENAMES || MAX(old_length, strlen(new_text)) > MAX_RENAME_TEXT) {
         argp_error(state, "--rename may be given %d times, with up to %d bytes on each side",
                    MAX_RENAMES, MAX_RENAME_TEXT);
         return;
     }
     struct rename *rename = &renames->items[renames->count++];
-    snprintf(rename->old, sizeof rename->old, "%.*s", (int)old_length, text);
-    snprintf(rename->new, sizeof rename->new, "%s", new);
+    snprintf(rename->old_text, sizeof rename->old_text, "%.*s", (int)old_length, text);
+    snprintf(rename->new_text, sizeof rename->new_text, "%s", new_text);
 }
 
 /* argp later moves the inputs together, so this is the only time to see which come after OUT. A

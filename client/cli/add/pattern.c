@@ -81,13 +81,15 @@ static void guess_pattern(char pattern[2 * PATH_MAX], const char *a, const char 
     append_escaped(at, a + a_end, strlen(a + a_end));
 }
 
-/* Whether the pattern of the first two followers gives `out`, and otherwise only followers. */
+/* Whether the pattern of the first two followers, or of `out` and the only one, gives `out` and
+ * otherwise only followers. */
 static bool is_whole_expansion(const char *out, char *const *followers, unsigned count)
 {
-    if (MAX(strlen(followers[0]), strlen(followers[1])) >= PATH_MAX)
+    const char *other = count > 1 ? followers[1] : out;
+    if (MAX(strlen(followers[0]), strlen(other)) >= PATH_MAX)
         return false;
     char pattern[2 * PATH_MAX];
-    guess_pattern(pattern, followers[0], followers[1]);
+    guess_pattern(pattern, followers[0], other);
     glob_t found = {0};
     bool whole = glob(pattern, GLOB_NOSORT, NULL, &found) == 0 && found.gl_pathc <= count + 1 &&
                  times_among(out, found.gl_pathv, (unsigned)found.gl_pathc);
@@ -125,6 +127,8 @@ bool pattern_gave_output(const struct add_request *request, char *const *followe
         return false;
     if (same_series(out, followers[0]))
         return true;
+    if (request->count == 1)
+        return is_whole_expansion(out, followers, count);
     /* Without numbers, the names alone could as well be those of a command that is run again. */
     return count >= 2 && !same_series(followers[0], followers[1]) &&
            in_shell_order(followers[0], followers[1]) &&

@@ -98,10 +98,10 @@ static void try_names(const struct pairing *now, struct renames *renames, const 
     const struct overlap overlap = overlap_of(a, b);
     const bool a_is_longer = strlen(a) > strlen(b);
     struct rename rename;
-    if (!copy_middle(rename.old, a_is_longer ? a : b, overlap) ||
-        !copy_middle(rename.new, a_is_longer ? b : a, overlap))
+    if (!copy_middle(rename.old_text, a_is_longer ? a : b, overlap) ||
+        !copy_middle(rename.new_text, a_is_longer ? b : a, overlap))
         return;
-    const bool swaps_prefix = overlap.start == 0 && *rename.new;
+    const bool swaps_prefix = overlap.start == 0 && *rename.new_text;
     try_rename(now, renames, &rename, swaps_prefix ? TENSORS_OF_A_HEAD : 0, best);
 }
 

@@ -20,17 +20,17 @@ static bool starts_with(const char *text, const char *start)
  * already is left as it is. So a rename works whichever input needs it. */
 static void print_renamed(const char *name, const struct rename *rename, FILE *stream)
 {
-    if (!*rename->old) {
-        fprintf(stream, "%s%s", starts_with(name, rename->new) ? "" : rename->new, name);
+    if (!*rename->old_text) {
+        fprintf(stream, "%s%s", starts_with(name, rename->new_text) ? "" : rename->new_text, name);
         return;
     }
-    const bool grows = strstr(rename->new, rename->old) != NULL;
+    const bool grows = strstr(rename->new_text, rename->old_text) != NULL;
     while (*name) {
-        const char *found = grows && starts_with(name, rename->new) ? rename->new
-                            : starts_with(name, rename->old)        ? rename->old
-                                                                    : NULL;
+        const char *found = grows && starts_with(name, rename->new_text) ? rename->new_text
+                            : starts_with(name, rename->old_text)        ? rename->old_text
+                                                                         : NULL;
         if (found)
-            fputs(rename->new, stream);
+            fputs(rename->new_text, stream);
         else
             fputc(*name, stream);
         name += found ? strlen(found) : 1;
@@ -41,7 +41,7 @@ static void print_renamed(const char *name, const struct rename *rename, FILE *s
 static bool apply(char **renamed, const char *name, const struct renames *renames)
 {
     for (unsigned turn = 0; turn < renames->count; turn++) {
-        if (!strstr(name, renames->items[turn].old))
+        if (!strstr(name, renames->items[turn].old_text))
             continue;
         char *next = NULL;
         size_t size;

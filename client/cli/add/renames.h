@@ -10,8 +10,8 @@
 enum { MAX_RENAMES = 64, MAX_RENAME_TEXT = 255 };
 
 struct rename {
-    char old[MAX_RENAME_TEXT + 1]; /* if empty, it stands for the start of a name */
-    char new[MAX_RENAME_TEXT + 1];
+    char old_text[MAX_RENAME_TEXT + 1]; /* if empty, it stands for the start of a name */
+    char new_text[MAX_RENAME_TEXT + 1];
 };
 
 struct renames {
