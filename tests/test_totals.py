@@ -176,13 +176,13 @@ def test_a_refused_first_push_fixes_no_shape(plain):
 
 
 def test_a_contributor_counts_once(total):
-    for who in "zürich", None, 'o\'hare "2"', None:
+    for who in "zürich", None, "o'hare \"2\"", None:
         total.push(np.ones(2), who=who, weight=2)
     with pytest.raises(Failure, match="duplicate: .* 'zürich' has already pushed"):
         total.push(np.ones(2), who="zürich")
     pulled = total.pull()
     assert (pulled.data.tolist(), pulled.pushes, pulled.weight) == ([8, 8], 4, 8)
-    assert pulled.who == ["zürich", 'o\'hare "2"']
+    assert pulled.who == ["zürich", "o'hare \"2\""]
 
 
 def test_two_pushes_under_one_name_at_once(total):
@@ -321,10 +321,7 @@ def test_named_integers_that_are_no_model_are_summed(plain):
     counts = {"hits": np.array([1, 2], np.uint8), "offsets": np.array([-3], np.int16)}
     plain.push(counts)
     plain.push(counts)
-    assert {k: x.tolist() for k, x in plain.pull().data.items()} == {
-        "hits": [2, 4],
-        "offsets": [-6],
-    }
+    assert {k: x.tolist() for k, x in plain.pull().data.items()} == {"hits": [2, 4], "offsets": [-6]}
 
 
 def test_many_small_tensors_of_alternating_types(total):

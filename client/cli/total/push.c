@@ -21,7 +21,8 @@ struct pushed_file {
 /* Some bytes may be read twice. */
 static void note_progress(struct pushed_file *source, size_t bytes)
 {
-    double fraction = (double)(source->bytes_read += bytes) / (double)source->bar.bytes;
+    uint64_t done = atomic_fetch_add(&source->bytes_read, bytes) + bytes;
+    double fraction = (double)done / (double)source->bar.bytes;
     nanos now = clock_now(), due = source->draw_at;
     if (now >= due && atomic_compare_exchange_strong(&source->draw_at, &due, now + DRAW_EVERY))
         progress_draw(&source->bar, MIN(fraction, 1));

@@ -28,7 +28,7 @@ struct piece_run {
     struct slot *slot;
     const struct piece *piece;
     const struct task *task;
-    const size_t *offsets; /* of each operand in the slot and in the staging buffer */
+    size_t offsets[GPUSUM_MAX_OPERANDS]; /* of each operand in the slot and in the staging buffer */
     size_t out_bytes;
     bool polled, tracing;
     enum mark first_step, last_step; /* that it takes on the stream, by the marks before them */
@@ -345,19 +345,17 @@ gpusum_status gpu_run(struct device_setup *setup, unsigned thread, struct piece 
     struct gpu_setup *gpu = CONTAINER_OF(setup, struct gpu_setup, setup);
     const struct device *device = setup->device;
     const struct task *task = piece->task;
-    size_t offsets[GPUSUM_MAX_OPERANDS];
     struct piece_run run = {
         .gpu = gpu,
         .staging = &gpu->stagings[thread],
         .piece = piece,
         .task = task,
-        .offsets = offsets,
         .out_bytes = piece->count * type_size(task->spec.out_type),
         .tracing = timeline_wanted(device->timeline),
     };
-    offsets[0] = 0;
     for (unsigned i = 1; i < task->spec.operands; i++)
-        offsets[i] = offsets[i - 1] + roundup(operand_bytes(&run, i - 1), OPERAND_ALIGNMENT);
+        run.offsets[i] =
+            run.offsets[i - 1] + roundup(operand_bytes(&run, i - 1), OPERAND_ALIGNMENT);
 
     nanos start = clock_now();
     stage(&run);
