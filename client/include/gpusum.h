@@ -51,11 +51,10 @@ typedef struct gpusum_options {
  * no alignment. `out` may be one of the operands if the element sizes match, and must not overlap
  * them otherwise. */
 typedef struct gpusum_job {
-    uint64_t tag;     /* comes back in the completion */
-    gpusum_type type; /* of every operand; 0 if `types` is given */
-    gpusum_type
-        out_type; /* of the result; by default the operands', or NumPy's promotion of them */
-    size_t count; /* elements in each array */
+    uint64_t tag;         /* comes back in the completion */
+    gpusum_type type;     /* of every operand; 0 if `types` is given */
+    gpusum_type out_type; /* of the result; the operands' own, or NumPy's promotion of them */
+    size_t count;         /* elements in each array */
     void *out;
 
     /* Either a pair, or a list of 1 to GPUSUM_MAX_OPERANDS. All the lists are copied. */

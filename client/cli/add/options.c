@@ -212,7 +212,7 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
     static const struct argp_option rows[] = {
         {"output", OPTION_OUTPUT, "OUT", 0, "Where the sum goes; may be an input, or - for stdout",
          0},
-        {"weights", OPTION_WEIGHTS, "W,W,...", 0, "Multiply each file by its weight", 0},
+        {"weights", OPTION_WEIGHTS, "W,W,...", 0, "Multiply each input by its weight", 0},
         {"mean", OPTION_MEAN, NULL, 0,
          "Divide by the sum of the weights, or the number of files or frames", 0},
         {"out-dtype", OPTION_OUT_DTYPE, "T", 0, "The type of the result, or of a model's floats",
@@ -238,9 +238,8 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
         .parser = parse_option,
         .args_doc = "A [B...] -o OUT",
         .doc = "Sum .npy, .safetensors or raw files, or the folders of models, element by element. "
-               "The output "
-               "appears whole or not at all. If no endpoint is named and nothing listens at the "
-               "default one, this process does the sum itself.\vTypes:" TYPE_NAMES,
+               "The output appears whole or not at all. If no endpoint is named and nothing "
+               "listens at the default one, this process does the sum itself.\vTypes:" TYPE_NAMES,
         .children = cli_worker_options,
     };
     *options = (struct add_options){0};
