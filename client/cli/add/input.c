@@ -112,19 +112,54 @@ static gpusum_status check_declared(const struct contents *contents, gpusum_type
     return GPUSUM_OK;
 }
 
+const char *input_label(const char *path)
+{
+    size_t length = strlen(path);
+    return path + length - MIN(length, MAX_LABEL);
+}
+
+gpusum_status input_open_plain(struct input *input, const char *path, gpusum_error *err)
+{
+    *input = (struct input){.path = path, .label = input_label(path)};
+    return blame(input, open_regular(input, err), err);
+}
+
+static gpusum_status read_text(char **text, size_t size, int fd, gpusum_error *err)
+{
+    if (size > FORMAT_MAX_HEADER)
+        return FAIL(err, GPUSUM_LIMIT, "has %zu bytes; the limit is %zu MiB", size,
+                    FORMAT_MAX_HEADER / MIB);
+    *text = calloc(size + 1, 1);
+    return *text ? read_exactly(fd, *text, 0, size, err)
+                 : FAIL(err, GPUSUM_SYSTEM, "out of memory");
+}
+
+gpusum_status input_read_text(char **text, size_t *size, const char *path, gpusum_error *err)
+{
+    struct input input;
+    gpusum_status status = input_open_plain(&input, path, err);
+    *text = NULL;
+    *size = (size_t)input.seen.st_size;
+    if (!status)
+        status = blame(&input, read_text(text, *size, input.fd, err), err);
+    input_close(&input);
+    return status;
+}
+
 gpusum_status input_open(struct input *input, struct contents *contents, const char *path,
                          struct declaration declared, gpusum_error *err)
 {
-    size_t length = strlen(path);
-    *input = (struct input){.path = path, .label = path + length - MIN(length, MAX_LABEL)};
-    gpusum_status status = open_regular(input, err);
-    if (!status)
-        status = read_contents(input, contents, declared, err);
+    gpusum_status status = input_open_plain(input, path, err);
+    if (status)
+        return status;
+    status = read_contents(input, contents, declared, err);
     if (!status)
         status = check_declared(contents, declared.type, err);
     input->big_endian = contents->big_endian;
     input->fortran = contents->fortran;
-    if (input->fd >= 0 && input->fd >= sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS)
+    if (!status && !input->format->named)
+        input->form = contents->tensors->dtype.form;
+    if (input->fd >= sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS)
         input_close(input);
     return blame(input, status, err);
 }
@@ -179,6 +214,31 @@ static gpusum_status reopen_and_read(const struct input *input, void *to, uint64
     return status;
 }
 
+static gpusum_status read_scalars(const struct input *input, unsigned char *to, uint64_t offset,
+                                  size_t bytes, gpusum_type scalar, gpusum_error *err)
+{
+    offset += input->header_size;
+    gpusum_status status = input->fd >= 0 ? read_exactly(input->fd, to, offset, bytes, err)
+                                          : reopen_and_read(input, to, offset, bytes, err);
+    if (status)
+        return blame(input, status, err);
+    if (input->big_endian)
+        swap_bytes(to, bytes, type_size(scalar));
+    if (input->form == DTYPE_BOOL)
+        for (size_t i = 0; i < bytes; i++)
+            to[i] = to[i] != 0;
+    return GPUSUM_OK;
+}
+
+/* Spreads the scalars of `bytes` over twice as many, with a zero after each. */
+static void add_imaginary_parts(unsigned char *data, size_t bytes, size_t size)
+{
+    for (size_t at = bytes; at > 0; at -= size) {
+        memmove(data + 2 * (at - size), data + at - size, size);
+        memset(data + 2 * at - size, 0, size);
+    }
+}
+
 gpusum_status input_read(const struct input *input, void *to, uint64_t offset, size_t bytes,
                          gpusum_type scalar, gpusum_error *err)
 {
@@ -186,12 +246,12 @@ gpusum_status input_read(const struct input *input, void *to, uint64_t offset, s
         memcpy(to, input->held + offset, bytes);
         return GPUSUM_OK;
     }
-    offset += input->header_size;
-    gpusum_status status = input->fd >= 0 ? read_exactly(input->fd, to, offset, bytes, err)
-                                          : reopen_and_read(input, to, offset, bytes, err);
-    if (!status && input->big_endian)
-        swap_bytes(to, bytes, type_size(scalar));
-    return blame(input, status, err);
+    if (!input->reads_as_complex)
+        return read_scalars(input, to, offset, bytes, scalar, err);
+    gpusum_status status = read_scalars(input, to, offset / 2, bytes / 2, scalar, err);
+    if (!status)
+        add_imaginary_parts(to, bytes / 2, type_size(scalar));
+    return status;
 }
 
 bool input_is(const struct input *input, const struct stat *file)

@@ -12,6 +12,9 @@ enum {
     OPTION_OUT_DTYPE,
     OPTION_OVERFLOW,
     OPTION_INTEGERS,
+    OPTION_MISSING,
+    OPTION_RENAME,
+    OPTION_STACK,
     OPTION_DTYPE,
     OPTION_RAW,
     OPTION_VERIFY,
@@ -33,15 +36,17 @@ static void parse_weights(const struct argp_state *state, struct add_options *op
 {
     if (options->request.weights)
         argp_error(state, "--weights is given twice; it takes one list, as in 0.25,0.75");
-    options->request.weights = options->weights;
+    options->request.weights = options->weights = calloc(strlen(text) + 1, sizeof(double));
+    if (!options->weights) {
+        argp_failure(state, EXIT_FAILURE, 0, "out of memory");
+        return;
+    }
     text = trim_list(text);
     bool commas = strchr(text, ',') != NULL;
     while (text) {
         text += strspn(text, CLI_BLANKS);
         const char *item = strsep(&text, commas ? "," : CLI_BLANKS);
-        if (options->weight_count == GPUSUM_MAX_OPERANDS)
-            argp_error(state, "--weights takes at most %d numbers", GPUSUM_MAX_OPERANDS);
-        else if (!cli_parse_weight(item, &options->weights[options->weight_count++]))
+        if (!cli_parse_weight(item, &options->weights[options->weight_count++]))
             argp_error(state, "--weights takes finite numbers, as in 1,-0.5,1/3, not '%s'", item);
     }
 }
@@ -67,6 +72,32 @@ static enum model_integers parse_integers(const struct argp_state *state, const 
     if (strcmp(name, "keep") != 0)
         argp_error(state, "--integers takes keep or sum, not '%s'", name);
     return MODEL_INTEGERS_KEEP;
+}
+
+static bool parse_missing(const struct argp_state *state, const char *name)
+{
+    if (strcmp(name, "copy") != 0 && strcmp(name, "error") != 0)
+        argp_error(state, "--missing takes error or copy, not '%s'", name);
+    return strcmp(name, "copy") == 0;
+}
+
+static void parse_rename(const struct argp_state *state, struct renames *renames, const char *text)
+{
+    const size_t old_length = strcspn(text, "=");
+    if (!text[old_length] || strcmp(text, "=") == 0) {
+        argp_error(state, "--rename takes OLD=NEW, as in .gamma=.weight or module.=, not '%s'",
+                   text);
+        return;
+    }
+    const char *new_text = text + old_length + 1;
+    if (renames->count == MAX_RENAMES || MAX(old_length, strlen(new_text)) > MAX_RENAME_TEXT) {
+        argp_error(state, "--rename may be given %d times, with up to %d bytes on each side",
+                   MAX_RENAMES, MAX_RENAME_TEXT);
+        return;
+    }
+    struct rename *rename = &renames->items[renames->count++];
+    snprintf(rename->old_text, sizeof rename->old_text, "%.*s", (int)old_length, text);
+    snprintf(rename->new_text, sizeof rename->new_text, "%s", new_text);
 }
 
 /* argp later moves the inputs together, so this is the only time to see which come after OUT. A
@@ -101,8 +132,8 @@ static void check_patterns(const struct argp_state *state, const struct add_opti
 static void check(const struct argp_state *state, const struct add_options *options)
 {
     const struct add_request *request = &options->request;
-    if (request->count < 2 || request->count > GPUSUM_MAX_OPERANDS)
-        argp_error(state, "give 2 to %d files, not %u", GPUSUM_MAX_OPERANDS, request->count);
+    if (request->count == 0)
+        argp_error(state, "give at least one input");
     if (!request->out_path || !*request->out_path)
         argp_error(state, "name the output with -o OUT");
     check_patterns(state, options);
@@ -111,16 +142,11 @@ static void check(const struct argp_state *state, const struct add_options *opti
     if (request->weights && options->weight_count != request->count)
         argp_error(state, "%u files need %u weights, not %u; write them as in --weights 0.25,0.75",
                    request->count, request->count, options->weight_count);
-    /* The types are not known yet, and any will do to check the rest. */
-    const struct sum_spec spec = {
-        .type = GPUSUM_F64,
-        .out_type = GPUSUM_F64,
-        .operands = request->count,
-        .mean = request->mean,
-        .weights = request->weights,
-    };
+    /* With --stack a weight counts once for each frame, and those are not known yet. */
+    double divisor;
     gpusum_error err;
-    if (sum_check(&spec, &err))
+    if (request->mean && request->weights && !request->stack &&
+        sum_weights(&divisor, request->weights, NULL, request->count, &err))
         argp_error(state, "%s", err.message);
 }
 
@@ -151,6 +177,15 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
     case OPTION_INTEGERS:
         request->integers = parse_integers(state, arg);
         return 0;
+    case OPTION_MISSING:
+        request->copy_missing = parse_missing(state, arg);
+        return 0;
+    case OPTION_RENAME:
+        parse_rename(state, &request->renames, arg);
+        return 0;
+    case OPTION_STACK:
+        request->stack = true;
+        return 0;
     case OPTION_DTYPE:
         request->declared.type = cli_parse_type(state, "--dtype", arg);
         return 0;
@@ -177,15 +212,22 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
     static const struct argp_option rows[] = {
         {"output", OPTION_OUTPUT, "OUT", 0, "Where the sum goes; may be an input, or - for stdout",
          0},
-        {"weights", OPTION_WEIGHTS, "W,W,...", 0, "Multiply each file by its weight", 0},
-        {"mean", OPTION_MEAN, NULL, 0, "Divide by the sum of the weights, or the number of files",
+        {"weights", OPTION_WEIGHTS, "W,W,...", 0, "Multiply each input by its weight", 0},
+        {"mean", OPTION_MEAN, NULL, 0,
+         "Divide by the sum of the weights, or the number of files or frames", 0},
+        {"out-dtype", OPTION_OUT_DTYPE, "T", 0, "The type of the result, or of a model's floats",
          0},
-        {"out-dtype", OPTION_OUT_DTYPE, "T", 0,
-         "Widen the result, or a model's floats, to this type", 0},
         {"overflow", OPTION_OVERFLOW, "MODE", 0,
          "For an integer that does not fit: error (the default), wrap or saturate", 0},
         {"integers", OPTION_INTEGERS, "MODE", 0,
          "For a model's integer tensors: keep (the default) copies them, and sum adds them", 0},
+        {"missing", OPTION_MISSING, "MODE", 0,
+         "For a tensor that an input lacks or has in another shape: error (the default), or copy "
+         "it from the first input",
+         0},
+        {"rename", OPTION_RENAME, "OLD=NEW", 0,
+         "Match tensors as if their names had NEW in place of OLD; may be repeated", 0},
+        {"stack", OPTION_STACK, NULL, 0, "Sum over the first axis of each .npy file too", 0},
         {"dtype", OPTION_DTYPE, "T", 0, "The type of raw files, or bf16 for such .npy files", 0},
         {"raw", OPTION_RAW, NULL, 0, "Read every input as raw, whatever it looks like", 0},
         {"verify", OPTION_VERIFY, NULL, 0, "Check every element against a sum on this CPU", 0},
@@ -194,13 +236,18 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
     static const struct argp argp = {
         .options = rows,
         .parser = parse_option,
-        .args_doc = "A B [C...] -o OUT",
-        .doc = "Sum 2 to 1,024 .npy, .safetensors or raw files, element by element. The output "
-               "appears whole or not at all. If no endpoint is named and nothing listens at the "
-               "default one, this process does the sum itself.\vTypes:" TYPE_NAMES,
+        .args_doc = "A [B...] -o OUT",
+        .doc = "Sum .npy, .safetensors or raw files, or the folders of models, element by element. "
+               "The output appears whole or not at all. If no endpoint is named and nothing "
+               "listens at the default one, this process does the sum itself.\vTypes:" TYPE_NAMES,
         .children = cli_worker_options,
     };
     *options = (struct add_options){0};
     if (argp_parse(&argp, argc, argv, 0, NULL, options))
         exit(EXIT_FAILURE);
+}
+
+void add_options_free(struct add_options *options)
+{
+    free(options->weights);
 }

@@ -9,15 +9,18 @@
 
 enum { TENSOR_MAX_RANK = 64 }; /* NumPy's limit */
 
+enum dtype_form { DTYPE_REAL, DTYPE_COMPLEX /* two scalars */, DTYPE_BOOL /* a u8 */ };
+
 /* What a file's elements are. Workers see only the scalars that they are made of. */
 struct dtype {
     gpusum_type scalar;
-    enum { DTYPE_REAL, DTYPE_COMPLEX /* two scalars */, DTYPE_BOOL /* a u8 */ } form;
+    enum dtype_form form;
 };
 
 struct tensor {
     char *name; /* NULL in a format that holds one array */
     struct dtype dtype;
+    unsigned shard; /* which of a model's files holds it */
     unsigned rank;
     uint64_t *shape;
     uint64_t count;  /* elements */
@@ -53,6 +56,11 @@ static inline uint64_t tensor_scalars(const struct tensor *tensor)
 }
 
 const char *dtype_name(struct dtype dtype);
+
+bool tensor_same_shape(const struct tensor *a, const struct tensor *b);
+
+/* Whether C order and Fortran order lay it out differently. */
+bool tensor_order_matters(const struct tensor *tensor);
 
 /* Copies `shape` into a tensor whose dtype is set, and counts the elements. Fails if their bytes
  * could not be a file's size. */
