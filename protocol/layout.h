@@ -4,6 +4,8 @@
 #ifndef PROTOCOL_LAYOUT_H
 #define PROTOCOL_LAYOUT_H
 
+#include <string.h>
+
 #include "common/util.h"
 #include "protocol/names.h"
 
@@ -30,10 +32,12 @@ gpusum_status layout_decode(struct layout *layout, const void *encoded, size_t s
 /* Leaves it empty. */
 void layout_free(struct layout *layout);
 
-/* About the memory that it takes, with its metadata once that is parsed. */
+/* The most memory that it takes, with its metadata once that is parsed. */
 static inline size_t layout_footprint(const struct layout *layout)
 {
-    return 2 * layout->encoded_size + layout->count * (sizeof *layout->tensors + 8);
+    size_t parsed =
+        layout->metadata ? 24 * strlen(layout->metadata) : 0; /* for the shortest keys */
+    return layout->encoded_size + layout->count * (sizeof *layout->tensors + 8) + parsed;
 }
 
 /* Fails if the layout is over LAYOUT_LIMIT. */

@@ -126,7 +126,7 @@ struct wire_total {
     char name[GPUSUM_MAX_NAME + 1];
     char who[GPUSUM_MAX_NAME + 1];
     uint64_t total;            /* tells this total from another of that name; 0 for any */
-    uint64_t sender, sequence; /* name a push or a pull. A sender has one at a time */
+    uint64_t sender, sequence; /* name a create, a push or a pull. A sender has one at a time */
     uint64_t offset;           /* of the bytes that are written or read */
     uint64_t pushes;           /* that a pull waits for, or that the snapshot being read holds */
     double weight;

@@ -160,9 +160,9 @@ static void drain(struct server *server, enum worker_state state)
     if (server->leave_at != NEVER)
         return;
     sd_notify(0, "STOPPING=1");
-    /* First, since a fold must end while the devices still take work. */
+    /* First, since a fold must end while the devices still take work. A GPU may have hung. */
     totals_thread_stop(&server->operations.totals,
-                       state == WORKER_FAILED ? server->config->limits.device : NEVER);
+                       server->engine.devices.gpus ? 2 * server->config->limits.device : NEVER);
     nanos now = clock_now(), allowed = server->config->limits.drain;
     server->abandon_at = now + allowed / 5 * 4;
     server->leave_at = now + allowed;

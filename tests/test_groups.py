@@ -255,7 +255,7 @@ def test_a_bad_argument_leaves_the_group_in_step(cpu_worker, form):
         (job([array, array]), "must be NULL"),
         (job([array], weights=[2]), "must be NULL"),
         (job([array[:-1]], array[1:]), "overlaps"),
-        (job([array], out_type="f16"), "widening"),
+        (job([array], out_type="f16"), "cannot narrow f32 to f16"),
     ]:
         with pytest.raises(Failure, match=rf"^invalid: .*{cause}"):
             call("all_reduce", groups[0].handle, c.byref(made))

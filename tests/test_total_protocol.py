@@ -86,7 +86,8 @@ def test_a_snapshot_is_its_data_its_layout_and_its_names(total):
 
 
 def test_every_request_may_come_again(total):
-    assert Facts.of(total.ask(CREATE, total=total.id)).total == total.id
+    assert Facts.of(total.ask(CREATE)).total == total.id
+    assert total.ask(CREATE, sender=2).status == "duplicate"
     for _ in range(2):
         assert Facts.of(total.ask(PUSH, ARRAY)).pushes == 1
     steps = (BEGIN, layout(ARRAY)), (WRITE, ARRAY.tobytes()), (COMMIT, None)
@@ -162,7 +163,7 @@ def test_a_push_whose_client_gave_up_during_its_copy_does_not_count(start_worker
 
 
 def test_pushes_wait_their_turn_by_age_and_a_stalled_one_is_dropped(start_worker, keep):
-    worker = start_worker(totals={"memory": "3MiB"}, limits={"stall": "3s"})
+    worker = start_worker(totals={"memory": "3500KiB"}, limits={"stall": "3s"})
     total, array = Plain(keep(Wire(worker.tcp))), np.ones(MIB // 4, np.float32)
     assert total.ask(BEGIN, layout(array), sender=1).status == "ok"
     for sender, age in (2, 0), (3, 20_000), (4, 10_000):
@@ -184,3 +185,25 @@ def test_only_so_many_pushes_hold_room_at_once(start_worker, keep):
     total.send(DROP)
     assert sorted(total.link.receive().status for _ in range(2)) == ["missing", "ok"]
     wait_for(lambda: not worker.info()["totals"]["memory"]["used"], "the memory to be freed")
+
+
+def test_a_create_that_comes_again_after_a_crash_starts_no_smaller_sum(start_worker, keep):
+    worker = start_worker()
+    total = Plain(keep(Wire(worker.tcp)))
+    worker.kill()
+    total.link = keep(Wire(worker.start().tcp))
+    assert total.ask(CREATE, again=1, total=total.id).status == "lost"
+    assert Facts.of(total.ask(CREATE, total=total.id)).total != total.id
+    assert total.ask(PUSH, ARRAY, total=total.id).status == "missing"
+
+
+def test_a_stop_amid_copies_saves_what_has_counted(start_worker, keep):
+    worker = start_worker("standin", env={"STANDIN_SLOW_GPU_US": "30000"})
+    total = Plain(keep(Wire(worker.tcp)))
+    assert total.ask(PUSH, ARRAY).status == total.ask(BEGIN, layout(ARRAY), sender=2).status == "ok"
+    for offset in range(ARRAY.nbytes):
+        total.send(WRITE, b"x", sender=2, offset=offset)
+    total.link.receive()
+    worker.stop()
+    total.link = keep(Wire(worker.start().tcp))
+    assert total.pull() == ARRAY.tolist()

@@ -9,6 +9,7 @@ import struct
 import numpy as np
 import pytest
 
+from harness.judge import TYPES
 from harness.library import Failure
 from harness.programs import ROOT, wait_for
 from harness.relay import Relay
@@ -55,6 +56,14 @@ def test_limits_on_their_number_contributors_and_memory(start_worker, connect):
     drop(client, first.name)
     second.push(array, who="b")
     assert second.pull().data.min() == 1
+
+
+def test_a_push_that_would_leave_no_room_for_a_pull_is_refused(start_worker, connect):
+    total = create(connect(start_worker(totals={"memory": "2800KiB"}).tcp))
+    total.push(np.ones(MIB // 4, np.float16))
+    with pytest.raises(Failure, match=r"limit: .* no room for a pull"):
+        total.push(np.ones(MIB // 4, TYPES["bf16"]))
+    assert total.pull().data.max() == 1
 
 
 def test_many_pushers_share_room_for_one(start_worker, connect, device):

@@ -346,6 +346,7 @@ def test_a_reader_supplies_whole_elements_and_its_failure_fails_the_push(total):
 
     with pytest.raises(Failure, match="system: the disk is on fire"):
         total.push(arrays, read=read)
+    assert total.client.info()["totals"]["transfers"] == 0
     fails = False
     total.push(arrays, read=read)
     pulled = total.pull()
@@ -380,3 +381,9 @@ def test_info_shows_totals_however_long_their_list(start_worker, connect):
     assert len(json.dumps(shown)) > 40_000 and shown["pushes"] == 1
     facts = {"pushes": 1, "weight": 0.5, "contributors": 1, "tensors": 1, "bytes": 40}
     assert shown["items"][0] == {"name": names[0], "lost": False, "device": "cpu"} | facts
+
+
+def test_signed_and_unsigned_neighbours_keep_their_signs(plain):
+    plain.push({"a": np.array([2**64 - 2048], np.uint64), "b": np.array([-5])})
+    pulled = plain.pull(out_type="f64").data
+    assert (pulled["a"][0], pulled["b"][0]) == (2**64 - 2048, -5)

@@ -11,6 +11,10 @@
 #define STREAM_PACK (512 * KIB)
 #define STREAM_PART (2 * KIB)
 
+/* A GPU reads a push this large faster from memory than from the cache of the core that wrote it.
+ */
+#define STREAM_PUSH (512 * KIB)
+
 static size_t element_size(const struct chunk *chunk, unsigned index)
 {
     return type_size(sum_type_of(&chunk->jobs[0]->spec, index));
@@ -42,7 +46,8 @@ gpusum_status chunk_gather(const struct chunk *chunk, unsigned index, char *to, 
     if (push_gathers(chunk->jobs[0]))
         return push_gather(job_push(chunk->jobs[0]), chunk->first, to, chunk->count, err);
     if (!chunk_is_pack(chunk)) {
-        memcpy(to, chunk_start(chunk, index), chunk->count * size);
+        size_t bytes = chunk->count * size;
+        copy(to, chunk_start(chunk, index), bytes, chunk->jobs[0]->total && bytes >= STREAM_PUSH);
         return GPUSUM_OK;
     }
     streaming &= chunk->count * size >= STREAM_PACK;

@@ -7,20 +7,24 @@
 #include "common/random.h"
 #include "protocol/names.h"
 
-/* Every rank must cut alike, so these depend on no option. They are bytes of the result. A usual
- * part stays in the caches on its way through a channel. A large one is for ranks that copy
- * nothing, and still fits a channel if one of them has to after all. Both are smaller if a worker
- * would otherwise have to hold too much for one chunk. */
-#define USUAL_PART (256 * KIB)
-#define LARGE_PART (2 * MIB)
-#define LARGEST_CHUNK (16 * MIB)
-#define LARGEST_SHARED_CHUNK (64 * MIB)
+/* How an array is cut, in bytes of the result. Every rank must cut alike, so this depends on no
+ * option. */
+struct cuts {
+    size_t part;
+    size_t chunk; /* the parts of all ranks together, so that a worker never has to hold too much */
+    size_t stripe; /* for each worker in one step: the most that it keeps for a rank that lost a
+                      reply */
+};
+
+/* Such a part stays in the caches on its way through a channel. */
+static const struct cuts usual = {256 * KIB, 16 * MIB, 64 * MIB};
+
+/* For ranks that copy nothing. A part still fits a channel, in case one of them has to after all.
+ */
+static const struct cuts in_blocks = {2 * MIB, 64 * MIB, GIB};
 
 /* From this size, large parts are worth the step that it takes to agree on them. */
 #define VOTE_FROM (8 * MIB)
-
-/* What each worker gets in one step, and so the most that it keeps for a rank that lost a reply. */
-#define LARGEST_STRIPE (64 * MIB)
 
 /* One worker, and the stripe of the current step that goes to it. */
 struct destination {
@@ -33,6 +37,7 @@ struct destination {
 struct group {
     struct blocks *blocks;
     struct parts parts;   /* of the next step, at the array's start */
+    size_t step_length;   /* in elements */
     gpusum_error failure; /* after one, the ranks are no longer in step */
     pthread_cond_t stripe_done;
     unsigned count;
@@ -76,20 +81,22 @@ static gpusum_status run_element(struct group *group, gpusum_job request, uint64
     return status;
 }
 
-static void cut_in_parts(struct group *group, const struct job *whole, size_t part, size_t chunk)
+static void cut_by(struct group *group, const struct job *whole, const struct cuts *cuts)
 {
-    size_t bytes = MIN(part, chunk / group->parts.first.size / KIB * KIB);
-    group->parts.length = bytes / type_size(whole->spec.out_type);
+    size_t size = type_size(whole->spec.out_type);
+    group->parts.length = MIN(cuts->part, cuts->chunk / group->parts.first.size / KIB * KIB) / size;
+    group->step_length = group->count * (cuts->stripe / size);
 }
 
 /* The ranks count those of them whose arrays would travel in frames. */
 static gpusum_status vote_on_parts(struct group *group, const struct job *whole, gpusum_error *err)
 {
-    uint64_t copiers = whole->framing.bytes || whole->spec.out_type != whole->spec.type;
+    uint64_t copiers =
+        whole->framing.bytes || type_size(whole->spec.out_type) != type_size(whole->spec.type);
     if (run_element(group, (gpusum_job){.type = GPUSUM_U64}, &copiers, err))
         return err->status;
     if (!copiers)
-        cut_in_parts(group, whole, LARGE_PART, LARGEST_SHARED_CHUNK);
+        cut_by(group, whole, &in_blocks);
     return GPUSUM_OK;
 }
 
@@ -137,7 +144,7 @@ static gpusum_status run_steps(struct group *group, struct job *whole, const gpu
                                gpusum_error *err)
 {
     size_t size = type_size(whole->spec.out_type), count = whole->count;
-    cut_in_parts(group, whole, USUAL_PART, LARGEST_CHUNK);
+    cut_by(group, whole, &usual);
     group->parts.first.length = count;
     if (count && count <= group->parts.length)
         return run_single_part(group, whole, err);
@@ -145,9 +152,9 @@ static gpusum_status run_steps(struct group *group, struct job *whole, const gpu
     gpusum_status status = run_element(group, *request, &(uint64_t){0}, err);
     if (!status && count * size >= VOTE_FROM)
         status = vote_on_parts(group, whole, err);
-    size_t step_length = group->count * (LARGEST_STRIPE / size);
-    for (size_t first = 0; !status && first < count; first += step_length)
-        status = run_stripes(group, whole, *request, first, MIN(first + step_length, count), err);
+    for (size_t first = 0; !status && first < count; first += group->step_length)
+        status =
+            run_stripes(group, whole, *request, first, MIN(first + group->step_length, count), err);
     return status;
 }
 

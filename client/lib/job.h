@@ -30,7 +30,7 @@ struct total_request {
     struct wire_total table;
     struct wire_facts facts; /* the answer */
     nanos began_at;          /* 0 until it is first sent */
-    bool may_be_done;        /* a request that would do it has been sent */
+    unsigned attempts;       /* requests that would have done it, had they succeeded */
     bool is_push;            /* it is within a struct push */
 };
 

@@ -167,23 +167,56 @@ static bool take_next_step(struct job *job, enum wire_operation operation)
     return true;
 }
 
-/* Any other failure is the worker's own word that the push has not counted. */
+/* A worker's refusal of the last step settles it, whatever became of earlier attempts. So does any
+ * answer to the only attempt. */
+static bool is_in_doubt(const struct job *job)
+{
+    bool refused = job->status == GPUSUM_INVALID || job->status == GPUSUM_RANGE ||
+                   job->status == GPUSUM_DUPLICATE || job->status == GPUSUM_LOST;
+    bool answered = job->status == GPUSUM_MISSING || job->status == GPUSUM_LIMIT;
+    bool last_step = job->operation == WIRE_PUSH || job->operation == WIRE_COMMIT;
+    if (!job->status || (refused && job->operation != WIRE_WRITE))
+        return false;
+    return job->total->attempts > (answered && last_step);
+}
+
 static void say_if_in_doubt(struct job *job)
 {
-    bool unanswered = job->status == GPUSUM_TIMEOUT || job->status == GPUSUM_PROTOCOL ||
-                      job->status == GPUSUM_DENIED || job->status == GPUSUM_WITHDRAWN;
     char *text;
-    if (job->text && (unanswered || job->operation == WIRE_WRITE) && job->total->may_be_done &&
+    if (job->text && is_in_doubt(job) &&
         asprintf(&text, "the push may or may not have counted: %s", job->text) >= 0) {
         free(job->text);
         job->text = text;
     }
 }
 
+/* The worker would keep its room until it stalled. The failure waits in the push meanwhile. */
+static bool give_up_room(struct job *job)
+{
+    struct push *push = job_push(job);
+    push->failure = job->status;
+    push->failure_text = job->text;
+    job->text = NULL;
+    job_set_step(job, WIRE_END, NULL, 0, 1);
+    return true;
+}
+
+static bool report_failure(struct job *job)
+{
+    struct push *push = job_push(job);
+    free(job->text);
+    job->status = push->failure;
+    job->text = push->failure_text;
+    push->failure_text = NULL;
+    return false;
+}
+
 bool push_advance(struct job *job)
 {
     struct push *push = job_push(job);
     enum wire_operation step = job->operation;
+    if (step == WIRE_END)
+        return report_failure(job);
     if (job->status == GPUSUM_WAITING)
         return take_next_step(job, step);
     if (!job->status && step == WIRE_BEGIN && !push->request.facts.counted)
@@ -198,7 +231,8 @@ bool push_advance(struct job *job)
     if (starts_over)
         job->status = GPUSUM_TIMEOUT;
     say_if_in_doubt(job);
-    return false;
+    bool reader_failed = job->status == GPUSUM_SYSTEM || job->status == GPUSUM_INVALID;
+    return step == WIRE_WRITE && reader_failed && give_up_room(job);
 }
 
 void push_release(struct push *push)
@@ -207,6 +241,8 @@ void push_release(struct push *push)
         push->data.block->uses--;
     senders_give_back(push->senders, push->sender);
     layout_free(&push->layout);
+    free(push->failure_text);
+    push->failure_text = NULL;
     push->data.block = NULL;
     push->sender = NULL;
 }

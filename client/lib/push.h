@@ -4,8 +4,9 @@
  *   PUSH                       a small array, or one in a shared block, in a single request
  *   BEGIN -> WRITE -> COMMIT   anything else; a write is cut into chunks like a sum
  *
- * A step that the worker leaves waiting is taken again. If the worker has let go of the push, it
- * starts over from BEGIN under the same sender and sequence, so it still counts only once. */
+ * After its reader has failed it sends END. A step that the worker leaves waiting is taken again.
+ * If the worker has let go of the push, it starts over from BEGIN under the same sender and
+ * sequence, so it still counts only once. */
 #ifndef CLIENT_PUSH_H
 #define CLIENT_PUSH_H
 
@@ -22,6 +23,8 @@ struct push {
     gpusum_reader *read;
     void *context;
     unsigned starts;
+    gpusum_status failure; /* of its reader */
+    char *failure_text;
 };
 
 /* What all pushes to one total have in common. */

@@ -8,6 +8,7 @@
 #include "common/random.h"
 
 #define HUGE_PAGE (2 * MIB)
+#define SHORTEST_WAIT (20 * MILLISECOND)
 
 /* Of a pull whose worker lets go of it each time, or whose total keeps growing as it does. */
 enum { MOST_TRIES = 16 };
@@ -37,9 +38,9 @@ static gpusum_status ask_for(const struct snapshot *self, uint64_t pushes, nanos
     request.table.pushes = pushes;
     gpusum_status status;
     do {
-        nanos left = MAX(deadline - clock_now(), 0);
-        request.table.wait_ms =
-            (uint32_t)MIN(request.table.wait_ms, howmany(MIN(left, SECOND), MILLISECOND));
+        /* Never 0, since the same wait serves for its turn, which the deadline does not bound. */
+        nanos left = MAX(deadline - clock_now(), SHORTEST_WAIT);
+        request.table.wait_ms = (uint32_t)MIN(request.table.wait_ms, left / MILLISECOND);
         status = total_ask(self->total.dispatcher, WIRE_PULL, &self->spec, &request, err);
     } while (status == GPUSUM_WAITING && clock_now() < deadline);
     *facts = request.facts;

@@ -173,7 +173,7 @@ gpusum_status total_create(struct total *total, struct totals *totals, const cha
                            gpusum_error *err)
 {
     if (locate(total, totals, name, err) || check_one_worker(totals, total, err) ||
-        random_id(&total->target.table.total, err))
+        random_id(&total->target.table.sender, err))
         return err->status;
     return ask(total, WIRE_CREATE, err);
 }

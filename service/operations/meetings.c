@@ -8,8 +8,6 @@
 #include "common/error.h"
 #include "service/operations/ranks.h"
 
-/* A waiting part keeps its connection open, even if its client has died. */
-#define LONGEST_WAIT (10 * SECOND)
 #define IDLE_LASTS (60 * SECOND)
 
 /* Idle meetings may take this share of limits.memory, beside it. */
@@ -232,7 +230,7 @@ static struct part *admit(struct meetings *meetings, struct part *part, struct l
     }
     struct part *displaced = displace(meetings, meeting, wire, err);
     part->meeting = meeting;
-    part->deadline = clock_now() + MIN(wire->wait_ms * MILLISECOND, LONGEST_WAIT);
+    part->deadline = clock_now() + request_wait(wire->wait_ms);
     expect(meetings, part->deadline);
     list_append(&meeting->parts, &part->in_meeting);
     list_append(&meetings->waiting, &part->in_waiting);

@@ -5,6 +5,7 @@
 #ifndef SERVICE_OPERATIONS_REQUEST_H
 #define SERVICE_OPERATIONS_REQUEST_H
 
+#include "common/host.h"
 #include "common/shared_bytes.h"
 #include "protocol/array.h"
 #include "protocol/wire.h"
@@ -23,6 +24,13 @@ struct reply {
     size_t size;
     struct shared_bytes *shared; /* if the body is its data, the transport may hold it instead */
 };
+
+/* How long a request may wait for others. It keeps its connection open, even if its client has
+ * died. */
+static inline nanos request_wait(uint32_t asked_ms)
+{
+    return MIN(asked_ms * MILLISECOND, 10 * SECOND);
+}
 
 /* None of these blocks. */
 struct request_ops {

@@ -8,9 +8,6 @@
 
 #define SPARE_LASTS (3 * SECOND)
 
-/* Sizes are rounded up to this, so that snapshots with a few more names can share spares. */
-#define GRAIN (4 * KIB)
-
 /* A GPU is left a quarter of its memory, for sums and for other programs. The host is left half of
  * its own, or of what a container has beside the requests. */
 static size_t default_limit(const struct config *config, const struct device *device)
@@ -120,7 +117,7 @@ gpusum_status buffers_take(struct buffers *buffers, struct store *store, size_t 
                            struct buffer **buffer, gpusum_error *err)
 {
     size_t limit = buffers->stats->memory.limit;
-    size = roundup(MAX(size, 1), GRAIN);
+    size = buffer_size(size);
     if (buffers->lasting + size > limit)
         return FAIL(err, GPUSUM_LIMIT,
                     "it needs %zu bytes, and totals already take %zu of totals.memory, %s", size,

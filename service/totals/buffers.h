@@ -29,6 +29,12 @@ struct buffers {
     struct link spares;      /* the oldest first */
 };
 
+/* What a buffer for that many bytes takes. So snapshots with a few more names can share spares. */
+static inline size_t buffer_size(size_t bytes)
+{
+    return roundup(MAX(bytes, 1), 4 * KIB);
+}
+
 /* Sets the limit. */
 void buffers_init(struct buffers *buffers, const struct config *config, struct engine *engine,
                   struct totals_stats *stats);

@@ -98,16 +98,40 @@ static gpusum_status check_sums(const struct total *total, const struct staged *
 }
 
 /* A model keeps the types of its first push, and an array takes one that holds those of all. */
+static gpusum_type type_after(const struct total *total, const struct staged *push, size_t index)
+{
+    const gpusum_tensor *before = &total->layout.tensors[push->matches[index]];
+    gpusum_type pushed = push->layout.tensors[index].type;
+    if (!total->state.pushes)
+        return pushed;
+    return before->name ? before->type : type_promote(1U << before->type | 1U << pushed);
+}
+
+/* A push must not leave a total that there is no room to pull. */
+static gpusum_status check_room(const struct total *total, const struct staged *push,
+                                gpusum_error *err)
+{
+    struct layout after = {.encoded_size =
+                               MAX(total->layout.encoded_size, push->layout.encoded_size)};
+    for (size_t i = 0; i < push->layout.count; i++)
+        after.bytes +=
+            layout_scalars(&push->layout.tensors[i]) * type_size(type_after(total, push, i));
+    const struct buffers *buffers = &total->commons->buffers;
+    if (buffers->lasting + total_transfer_size(total, &after) > buffers->stats->memory.limit)
+        return FAIL(err, GPUSUM_LIMIT,
+                    "with this push, totals.memory would have no room for a pull");
+    return GPUSUM_OK;
+}
+
 static void update_types(struct total *total, const struct staged *push)
 {
-    for (size_t i = 0; i < push->layout.count && !total->state.pushes; i++)
-        total->layout.tensors[push->matches[i]].type = push->layout.tensors[i].type;
-    gpusum_tensor *array = total->layout.tensors;
-    gpusum_type pushed = push->layout.tensors->type;
-    if (!array->name && pushed != array->type)
-        array->type = pushed == GPUSUM_F64 || array->type == GPUSUM_F64 ? GPUSUM_F64 : GPUSUM_F32;
-    for (size_t i = 0; i < total->layout.count && (!total->state.pushes || !array->name); i++)
-        layout_measure(&total->layout.tensors[i]);
+    total->layout.bytes = 0;
+    for (size_t i = 0; i < push->layout.count; i++) {
+        gpusum_tensor *tensor = &total->layout.tensors[push->matches[i]];
+        tensor->type = type_after(total, push, i);
+        layout_measure(tensor);
+        total->layout.bytes += tensor->bytes;
+    }
 }
 
 static void note_push(struct total *total, const struct staged *push, const struct pass *fold,
@@ -140,7 +164,7 @@ static gpusum_status check_and_fold(struct total *total, const struct staged *pu
                         .masks = state->has_masks,
                         .weight = push->weight};
     double bound = state->bound + fabs(push->weight) * largest_value(widest_type(total, push));
-    if (fold_check_contributor(total, push, err) ||
+    if (fold_check_contributor(total, push, err) || check_room(total, push, err) ||
         (changes && kept_check(total, push, &fold, changes, err)) ||
         check_sums(total, push, &fold, bound, err))
         return err->status;

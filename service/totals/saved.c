@@ -19,7 +19,7 @@ struct saved_head {
     char magic[8];
     uint32_t version, format_dropped;
     char name[GPUSUM_MAX_NAME + 1];
-    uint64_t id;
+    uint64_t id, creator;
     struct total_state state;
     int64_t forgotten_at;
     uint64_t layout_size, names_size, receipt_count;
@@ -30,7 +30,7 @@ struct saved_receipt {
     int64_t time;
 };
 
-_Static_assert(sizeof(struct saved_head) == 224 && sizeof(struct counter) == 16,
+_Static_assert(sizeof(struct saved_head) == 232 && sizeof(struct counter) == 16,
                "a change to these needs a new VERSION");
 
 /* A file that is being written or read, with the checksum of its bytes so far. */
@@ -105,6 +105,7 @@ static gpusum_status write_head(struct stream *stream, const struct total *total
                               VERSION,
                               total->dropped.format,
                               .id = total->id,
+                              .creator = total->creator,
                               .state = total->state,
                               .forgotten_at = total->receipts.forgotten_at,
                               .layout_size = layout->encoded_size,
@@ -192,6 +193,7 @@ static bool counters_are_sound(const struct total *total)
 static gpusum_status read_body(struct stream *stream, const struct saved_head *head,
                                struct total *total, gpusum_error *err)
 {
+    total->creator = head->creator;
     total->state = head->state;
     total->dropped.format = head->format_dropped;
     total->receipts.forgotten_at = head->forgotten_at;

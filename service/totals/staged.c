@@ -115,7 +115,8 @@ static gpusum_status flush(struct filling *filling, gpusum_error *err)
 
 static bool continues(const struct pass_span *last, const struct pass_span *next)
 {
-    return next->type == last->type && next->first == last->first + last->count &&
+    return next->type == last->type && next->sum_type == last->sum_type &&
+           next->first == last->first + last->count &&
            next->values == last->values + last->count * type_size(last->type);
 }
 

@@ -20,22 +20,13 @@ struct total *total_new(struct total_commons *commons, const char *name, uint64_
     return total;
 }
 
-void total_free(struct total *total)
-{
-    total_clear(total);
-    contributors_free(&total->contributors);
-    receipts_free(&total->receipts);
-    json_decref(total->metadata);
-    free(total);
-}
-
 static size_t host_bytes(const struct layout *layout)
 {
     return layout_footprint(layout) +
            layout->count * (sizeof(struct total_tensor) + sizeof(void *));
 }
 
-void total_clear(struct total *total)
+static void clear(struct total *total)
 {
     buffers_give_back(&total->commons->buffers, total->sums);
     buffers_give_back(&total->commons->buffers, total->kept);
@@ -49,6 +40,21 @@ void total_clear(struct total *total)
     total->sum_count = total->kept_size = 0;
     total->bytes = total->tensor_count = 0;
     total->device = NULL;
+}
+
+void total_free(struct total *total)
+{
+    clear(total);
+    contributors_free(&total->contributors);
+    receipts_free(&total->receipts);
+    json_decref(total->metadata);
+    free(total);
+}
+
+void total_clear_if_unused(struct total *total)
+{
+    if (!total->state.pushes && list_empty(&total->transfers))
+        clear(total);
 }
 
 bool total_takes_text(const char *text)
@@ -108,11 +114,13 @@ static gpusum_status take_buffers(struct total *total, size_t spare, gpusum_erro
 {
     struct buffers *buffers = &total->commons->buffers;
     size_t sum_bytes = total->sum_count * sizeof(uint64_t), limit = buffers->stats->memory.limit;
-    if (buffers->lasting + sum_bytes + total->kept_size + spare > limit)
+    size_t needed = buffer_size(sum_bytes) + (total->kept_size ? buffer_size(total->kept_size) : 0);
+    if (buffers->lasting + needed + spare > limit)
         return FAIL(err, GPUSUM_LIMIT,
-                    "it needs %zu bytes, and %zu must stay free for pushes, but other totals take "
+                    "it needs %zu bytes, and %zu must stay free for pushes and pulls, but other "
+                    "totals take "
                     "%zu of totals.memory, %s",
-                    sum_bytes + total->kept_size, spare, buffers->lasting, size_format(limit).text);
+                    needed, spare, buffers->lasting, size_format(limit).text);
     struct store *store, *cpu;
     if (buffers_store(buffers, sum_bytes, &store, err) ||
         buffers_take(buffers, store, sum_bytes, true, &total->sums, err))
@@ -142,7 +150,7 @@ gpusum_status total_arrange(struct total *total, const struct layout *layout, si
         status = take_buffers(total, spare, err);
     }
     if (status)
-        total_clear(total);
+        clear(total);
     return status;
 }
 

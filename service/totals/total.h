@@ -51,7 +51,8 @@ struct total_state {
 struct total {
     char name[GPUSUM_MAX_NAME + 1]; /* first, as the key in the tree */
     uint64_t id;
-    bool lost; /* with an earlier worker; only the name is left */
+    uint64_t creator; /* the sender that created it, or 0 */
+    bool lost;        /* with an earlier worker; only the name is left */
     struct total_commons *commons;
     struct link link;
     struct link transfers; /* for the operations */
@@ -82,10 +83,19 @@ static inline bool total_is_arranged(const struct total *total)
     return total->sums;
 }
 
-/* Fails as buffers_take does, and if there would be no room left for a push of `spare` bytes. */
+/* The most that a push or a snapshot with that layout takes, once the total has one more name. */
+static inline size_t total_transfer_size(const struct total *total, const struct layout *layout)
+{
+    return buffer_size(layout->bytes + layout->encoded_size + total->contributors.size +
+                       sizeof total->name);
+}
+
+/* Fails as buffers_take does, and if that would not leave `spare` bytes free. */
 gpusum_status total_arrange(struct total *total, const struct layout *layout, size_t spare,
                             gpusum_error *err);
-void total_clear(struct total *total);
+
+/* Undoes that, if no push has counted or has room. */
+void total_clear_if_unused(struct total *total);
 
 static inline bool total_has_counter(const struct total *total, size_t index)
 {

@@ -56,7 +56,7 @@ gpusum_status totals_take_over(struct totals *totals, gpusum_error *err)
 bool totals_save(struct totals *totals)
 {
     size_t saved = 0, lost = 0;
-    if (!totals->taken_over || !totals->folder.wanted)
+    if (!totals->taken_over || totals->folder.fd < 0)
         return true;
     totals->commons.meanwhile = ask_for_time;
     LIST_EACH (struct total, total, &totals->list, link) {
@@ -70,6 +70,7 @@ bool totals_save(struct totals *totals)
     }
     if (saved)
         log_info("saved %zu total(s) in %s", saved, totals->folder.path);
+    folder_close(&totals->folder); /* for the next worker */
     return !lost;
 }
 
@@ -139,11 +140,11 @@ gpusum_status totals_create(struct totals *totals, const char *name, uint64_t id
     return GPUSUM_OK;
 }
 
-size_t totals_largest_push(const struct totals *totals)
+size_t totals_largest_transfer(const struct totals *totals)
 {
     size_t largest = 0;
     LIST_EACH (struct total, total, &totals->list, link)
-        largest = MAX(largest, total->layout.bytes);
+        largest = MAX(largest, total_transfer_size(total, &total->layout));
     return largest;
 }
 

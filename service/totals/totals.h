@@ -37,8 +37,9 @@ gpusum_status totals_create(struct totals *totals, const char *name, uint64_t id
 /* It must have no transfers. */
 void totals_drop(struct totals *totals, struct total *total);
 
-/* The bytes that must stay free beside all totals, so that each can still be pushed to. */
-size_t totals_largest_push(const struct totals *totals);
+/* The bytes that must stay free beside all totals, so that each can still be pushed to and pulled.
+ */
+size_t totals_largest_transfer(const struct totals *totals);
 
 /* A list with the facts of each, for info. */
 json_t *totals_json(struct totals *totals);

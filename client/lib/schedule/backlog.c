@@ -134,10 +134,12 @@ static size_t range_length(const struct backlog *backlog, const struct job *job,
         longest = MAX(longest, MIN(least, length_within(job, framing, rules->most.stretched)));
     }
     longest = MIN(longest, rules->transport->capacity(&job->spec, framing));
-    /* A chunk of a total takes several hand-overs in the worker, so it does not shrink to use more
+    /* A chunk of a total takes several hand-overs in the worker, so it shrinks less to use more
      * lanes. It is cut between elements. */
-    if (job->total && framing.bytes)
-        length = longest = MAX(MIN(longest, settings->chunk_size), CUT_STEP);
+    if (job->total && framing.bytes) {
+        length = clamp(length, settings->chunk_size, 2 * settings->chunk_size);
+        length = longest = MAX(MIN(length, longest), CUT_STEP);
+    }
     length = MIN(length, longest);
     length = length < CUT_STEP ? MAX(length, 1) : length - length % CUT_STEP;
     /* A short rest is not worth a chunk of its own. */

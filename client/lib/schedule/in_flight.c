@@ -32,8 +32,8 @@ static gpusum_status fill_total(const struct lane *lane, const struct chunk *chu
         request->began_at = now;
     table->wait_ms = MIN(milliseconds(wait), table->wait_ms);
     table->age_ms = milliseconds(now - request->began_at);
-    table->again = request->may_be_done;
-    request->may_be_done |= job->operation != WIRE_BEGIN;
+    table->again = request->attempts > 0;
+    request->attempts += job->operation == WIRE_BEGIN || job->operation == WIRE_END ? 0 : 1;
     return GPUSUM_OK;
 }
 

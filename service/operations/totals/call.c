@@ -5,9 +5,6 @@
 
 #include "common/error.h"
 
-/* A waiting call keeps its connection open, even if its client has died. */
-#define LONGEST_WAIT (10 * SECOND)
-
 gpusum_status serve_total(struct operations *operations, struct request *request,
                           const struct wire_request *wire, gpusum_error *err)
 {
@@ -23,7 +20,7 @@ gpusum_status serve_total(struct operations *operations, struct request *request
         .count = wire->count,
         .client = wire->client,
         .born = now - wire->total->age_ms * MILLISECOND,
-        .deadline = now + MIN(wire->total->wait_ms * MILLISECOND, LONGEST_WAIT),
+        .deadline = now + request_wait(wire->total->wait_ms),
         .arrays = {operations, request, call->items, .blocks = call->blocks},
     };
     if (wire_has_arrays(wire->operation) && arrays_find(&call->arrays, wire, err)) {
@@ -78,7 +75,7 @@ void call_refuse(struct total_call *call, const gpusum_error *err)
     error_set(&named, err->status, "total '%s': %s", call->wire.name, err->message);
     named.element = err->element;
     arrays_answer(&call->arrays, &named);
-    if (err->status != GPUSUM_DEVICE) /* or a device may still be using its task */
+    if (!call->transfer)
         free(call);
 }
 

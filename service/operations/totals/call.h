@@ -43,7 +43,8 @@ gpusum_status call_find_total(const struct total_call *call, struct total **tota
 struct wire_facts call_facts(const struct total_call *call, const struct total *total);
 
 /* These free the call. The first takes no facts for a write or a read, and returns GPUSUM_OK. The
- * second puts the total's name before the message. */
+ * second puts the total's name before the message. A call that is refused during its copy, as
+ * happens only when the worker stops, stays with its transfer. */
 gpusum_status call_answer(struct total_call *call, const struct wire_facts *facts);
 void call_refuse(struct total_call *call, const gpusum_error *err);
 

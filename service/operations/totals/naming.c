@@ -11,21 +11,26 @@ static gpusum_status answer(struct total_call *call, const struct total *total)
     return call_answer(call, &facts);
 }
 
-/* The client may choose the id. Then it gets the same answer if it has to ask again. */
+/* A request that comes again is known by its sender. The id is always new, so that no handle of an
+ * earlier total can reach this one. */
 gpusum_status serve_create(struct total_call *call, gpusum_error *err)
 {
     struct totals *totals = &call->thread->totals;
     struct total *total = totals_find(totals, call->wire.name);
-    uint64_t id = call->wire.total;
     if (total && !total->lost)
-        return total->id == id ? answer(call, total)
-                               : FAIL(err, GPUSUM_DUPLICATE, "it already exists");
-    if (!id && random_id(&id, err))
+        return total->creator && total->creator == call->wire.sender
+                   ? answer(call, total)
+                   : FAIL(err, GPUSUM_DUPLICATE, "it already exists");
+    if (total && call->wire.again) /* the lost one may be its own, and have had pushes */
+        return call_find_total(call, &total, err);
+    uint64_t id;
+    if (random_id(&id, err))
         return GPUSUM_SYSTEM;
     if (total)
         totals_drop(totals, total);
     if (totals_create(totals, call->wire.name, id, &total, err))
         return err->status;
+    total->creator = call->wire.sender;
     log_limited(LOG_LEVEL_INFO, "created total '%s'", total->name);
     return answer(call, total);
 }

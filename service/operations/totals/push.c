@@ -79,7 +79,8 @@ static gpusum_status fit_total(struct total_call *call, struct total *total, str
     if (!total_is_arranged(total)) {
         if (!transfer_may_start(call, total))
             return GPUSUM_WAITING;
-        size_t spare = MAX(push->layout.bytes, totals_largest_push(&call->thread->totals));
+        size_t spare = MAX(total_transfer_size(total, &push->layout),
+                           totals_largest_transfer(&call->thread->totals));
         if (total_arrange(total, &push->layout, spare, err))
             return transfer_note_shortage(call, err->status);
     }
@@ -117,8 +118,7 @@ static gpusum_status start(struct total_call *call, struct standing *push, gpusu
     if (!status)
         return GPUSUM_OK;
     staged_free(&staged, &total->commons->buffers);
-    if (!total->state.pushes && list_empty(&total->transfers))
-        total_clear(total);
+    total_clear_if_unused(total);
     if (status == GPUSUM_WAITING || status == GPUSUM_BUSY || status == GPUSUM_DEVICE)
         return status;
     struct receipt *receipt =

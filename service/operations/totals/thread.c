@@ -95,9 +95,9 @@ static void meanwhile(void *context)
     struct totals_thread *thread = context;
     take_mail(thread);
     nanos now = clock_now();
-    if (now - thread->fold_began_at < SWEEP)
+    if (now - thread->looked_up_at < SWEEP)
         return;
-    thread->fold_began_at = now;
+    thread->looked_up_at = now;
     refuse_overdue(thread, &thread->to_try, now);
     thread->due = refuse_overdue(thread, &thread->waiting, now);
 }
@@ -106,13 +106,14 @@ static void run_ready(struct totals_thread *thread)
 {
     while (!list_empty(&thread->ready)) {
         struct transfer *transfer = LIST_FIRST(&thread->ready, struct transfer, in_ready);
-        thread->fold_began_at = clock_now();
+        thread->looked_up_at = clock_now();
         gpusum_error err;
         if (transfer->is_pull ? pull_round(transfer, &err) : push_fold(transfer, &err))
             thread->failed = true;
     }
 }
 
+/* They go before the calls that have not been tried yet. */
 static void try_waiting_again(struct totals_thread *thread)
 {
     list_splice(&thread->waiting, &thread->to_try);

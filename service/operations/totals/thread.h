@@ -37,7 +37,8 @@ struct totals_thread {
     bool failed;                            /* a GPU has */
     const struct total_call *short_of_room; /* those behind it may not take any */
     nanos due;                              /* no waiting call's deadline is sooner */
-    nanos sweep_at, fold_began_at;
+    nanos sweep_at;
+    nanos looked_up_at; /* from a long fold */
     struct spinner spinner;
 };
 

@@ -135,6 +135,8 @@ static void free_transfer(struct transfer *transfer)
 {
     struct totals_thread *thread = transfer->thread;
     list_remove(&transfer->link);
+    LIST_EACH (struct total_call, refused, &transfer->copies, in_transfer)
+        free(refused);
     stats_of(thread)->transfers--;
     stats_of(thread)->host_bytes -= layout_footprint(&transfer->staged.layout);
     staged_free(&transfer->staged, &thread->totals.commons.buffers);
@@ -166,8 +168,7 @@ void transfer_end(struct transfer *transfer)
     list_append(&transfer->thread->ended, &transfer->link);
     if (list_empty(&transfer->copies))
         free_transfer(transfer);
-    if (!total->state.pushes && list_empty(&total->transfers))
-        total_clear(total);
+    total_clear_if_unused(total);
 }
 
 void transfers_end(struct total *total)
