@@ -1,4 +1,4 @@
-"""All-reduces and pushes among real processes, beside MPI, gloo, a parameter server and a script."""
+"""All-reduces and pushes among processes, beside MPI, gloo, a parameter server and a script."""
 
 import functools
 import importlib.util
@@ -77,8 +77,10 @@ def compare(
 
 def peer_table(title: str, times: Times, works: dict[str, str]) -> Table:
     names = {peer: name for work in works.values() for peer, (name, _) in times[work].items()}
-    rows = [[text, *(times[work][peer][1] for peer in names)] for text, work in works.items()]
-    return Table(title, ["Work", *names.values()], [*rows])
+    table = Table(title, ["Work", *names.values()])
+    for text, work in works.items():
+        table.rows.append([text, *(times[work][peer][1] for peer in names)])
+    return table
 
 
 def groups(plan: Plan) -> Results:

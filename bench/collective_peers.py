@@ -1,8 +1,8 @@
 """Other ways for processes to sum their float32 arrays: collective_peers.py PEER PROCESSES WORK...
 
-A work is `all:BYTES` if every process gets the sum, and `one:BYTES` if one does. For each it prints
-a line of JSON with the median time of a round. A round starts at a barrier, and lasts as long as its
-slowest process. Every result is checked.
+A work is `all:BYTES` if every process gets the sum, and `one:BYTES` if one does. For each it
+prints a line of JSON with the median time of a round. A round starts at a barrier, and lasts as
+long as its slowest process. Every result is checked.
 """
 
 import json

@@ -13,6 +13,10 @@ RUN scripts/package && mkdir /out && tar -xf build/packages/*.tar.gz -C /out --s
 FROM ${RUN_IMAGE}
 COPY --from=build /out /opt/gpu-sum
 ENV PATH=/opt/gpu-sum/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Totals are saved here when the worker stops.
+RUN install -d -o 10001 -g 10001 -m 0700 /var/lib/gpu-sum
+ENV STATE_DIRECTORY=/var/lib/gpu-sum
+VOLUME /var/lib/gpu-sum
 USER 10001:10001
 EXPOSE 5757 9757
 # Mount the config and its keys in /etc/gpu-sum; deploy/kubernetes/gpu-sum.conf is such a config.

@@ -52,3 +52,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is near limits.shared_memory."
+
+      - alert: GpuSumTotalsLost
+        expr: gpusum_totals_lost > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost totals. `gpu-sum total list` names them."

@@ -136,7 +136,7 @@ make_scratch() {
 start_worker() {
     export GPUSUM_ENDPOINT=ipc://$scratch/worker.sock
     : >"$scratch/worker.log"
-    "$1" --listen "$GPUSUM_ENDPOINT" 2>"$scratch/worker.log" &
+    STATE_DIRECTORY=$scratch "$1" --listen "$GPUSUM_ENDPOINT" 2>"$scratch/worker.log" &
     worker=$!
     local deadline=$((SECONDS + 120))
     until grep -q ' ready$' "$scratch/worker.log"; do

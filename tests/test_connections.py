@@ -1,5 +1,6 @@
 """Connections that come, go and come back, as the worker and the library's lanes see them."""
 
+import contextlib
 import socket
 import threading
 from types import SimpleNamespace
@@ -101,3 +102,18 @@ def test_closing_while_a_lane_is_still_dialling(cpu_worker, connect, keep):
     client = connect(f"{cpu_worker.tcp},tcp://127.0.0.1:{full.getsockname()[1]}")
     assert client.info()["state"] == "ready"
     client.close()
+
+
+def test_a_server_that_hangs_up_before_naming_curve_is_asked_again(connect, keep):
+    listener = keep(socket.create_server(("127.0.0.1", 0)))
+
+    def serve():
+        with contextlib.suppress(OSError):
+            while True:
+                with listener.accept()[0] as link:
+                    if link.recv(64)[1:] == bytes(8) + b"\x7f\3":  # no library starts like this
+                        link.sendall(b"\xff" + bytes(8) + b"\x7f\3\1CURVE".ljust(55, b"\0"))
+
+    threading.Thread(target=serve, daemon=True).start()
+    with pytest.raises(Failure, match=r"denied: .* the worker needs a key"):
+        connect(f"tcp://127.0.0.1:{listener.getsockname()[1]}")

@@ -19,7 +19,7 @@ def options(text):
     ("page", "commands"),
     [
         ("gpu-sumd.8", [["gpu-sumd"]]),
-        ("gpu-sum.1", [["gpu-sum", name] for name in ["add", "info", "bench", "keygen"]]),
+        ("gpu-sum.1", [["gpu-sum", name] for name in ["add", "total", "info", "bench", "keygen"]]),
     ],
 )
 def test_a_page_has_its_programs_options(page, commands):

@@ -126,6 +126,6 @@ def test_every_push_counts_once_until_a_crash_which_every_call_reports(
     for number, process in pushers.processes.items():
         assert process.wait(120) == 1 and pushers.logs()[number].startswith("lost: ")
     for call in totals[0].pull, lambda: Total(client, "large"):
-        with pytest.raises(Failure, match="lost: .* a worker ended without saving it"):
+        with pytest.raises(Failure, match=r"lost: .* a worker ended without saving it"):
             call()
     assert_no_report(str(pushers.logs()))

@@ -47,11 +47,9 @@ def test_limits_on_their_number_contributors_and_memory(start_worker, connect):
     first.push(array, who="a")
     with pytest.raises(Failure, match=r"limit: .* 1 named contributors \(totals.contributors\)"):
         first.push(array, who="b")
-    with pytest.raises(
-        Failure, match="limit: .* must stay free for pushes, .* totals.memory, 4MiB"
-    ):
+    with pytest.raises(Failure, match=r"limit: tcp.* must stay free for .* totals.memory, 4MiB"):
         second.push(np.ones(MIB // 6, np.float32))
-    with pytest.raises(Failure, match="limit: .* it needs 2101248 bytes"):
+    with pytest.raises(Failure, match=r"limit: .* it needs 2101248 bytes"):
         first.pull(out_type="f64")
     drop(client, first.name)
     second.push(array, who="b")
@@ -110,7 +108,7 @@ def test_a_snapshot_that_is_let_go_of_goes_on_unless_the_total_has_grown(start_w
         assert snapshot.read().tobytes() == ONES.tobytes()
         restart(worker)
         total.push(ONES)
-        with pytest.raises(Failure, match="lost: .* the total has since grown; pull it again"):
+        with pytest.raises(Failure, match=r"lost: .* the total has since grown; pull it again"):
             snapshot.read()
 
 
@@ -120,7 +118,7 @@ def test_a_push_that_times_out_says_whether_it_may_have_counted(start_worker, co
     worker.pause()
     with pytest.raises(Failure, match="timeout: the push may or may not have counted"):
         total.push(ONES, who="a")
-    with pytest.raises(Failure, match="timeout: (?!the push may)"):
+    with pytest.raises(Failure, match=r"timeout: (?!the push may)"):
         total.push({"a": ONES})
 
 
@@ -174,11 +172,11 @@ def test_a_crash_loses_them_and_an_older_copy_never_comes_back(start_worker, con
     assert f"total '{total.name}' is lost" in worker.log
     restart(worker)
     for call in total.pull, lambda: total.push(ONES), lambda: Total(client, total.name):
-        with pytest.raises(Failure, match="lost: .* a worker ended without saving it"):
+        with pytest.raises(Failure, match=r"lost: .* a worker ended without saving it"):
             call()
     assert [item["lost"] for item in worker.info()["totals"]["items"]] == [True, True]
     create(client, total.name).push(ONES)
-    with pytest.raises(Failure, match="missing: .* a new total has its name"):
+    with pytest.raises(Failure, match=r"missing: .* a new total has its name"):
         total.pull()
     drop(client, other.name)
     assert len(files(worker, "name")) == 1
@@ -264,7 +262,7 @@ def test_where_they_are_kept(start_worker, connect, tmp_path):
 def test_a_total_that_could_not_be_saved_is_not_created(start_worker, connect):
     client = connect(start_worker(totals={"folder": "/dev/null/state"}).tcp)
     with pytest.raises(
-        Failure, match="system: .* cannot make /dev/null/state.* totals.save = false"
+        Failure, match=r"system: .* cannot make /dev/null/state.* totals.save = false"
     ):
         create(client)
 
@@ -311,7 +309,7 @@ def test_behind_a_balancer_a_total_is_never_split(start_worker, connect, keep):
     workers = [start_worker(), start_worker()]
     create(connect(keep(Relay(workers[:1])).tcp), "tunnelled").push(ONES)
     balancer = keep(Relay(workers))
-    with pytest.raises(Failure, match="invalid: .* leads to several workers"):
+    with pytest.raises(Failure, match=r"invalid: .* leads to several workers"):
         create(connect(balancer.tcp))
     outcomes = set()
     for _ in range(6):

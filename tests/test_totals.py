@@ -97,19 +97,19 @@ def test_a_batch_of_frames(total, count):
 def test_a_batch_is_taken_whole_or_not_at_all(plain):
     with pytest.raises(Failure, match="invalid: push 1: the weight is not a finite number"):
         plain.submit([push(np.ones(3)), push(np.ones(3), weight=np.inf)])
-    with pytest.raises(Failure, match="invalid: .* no pushes yet"):
+    with pytest.raises(Failure, match=r"invalid: .* no pushes yet"):
         plain.pull()
 
 
 def test_integers_are_exact_to_64_bits_and_never_wrap(plain):
     plain.push(np.array([2**62, -(2**62), 1]))
     plain.push(np.array([2**62 - 1, -(2**62), 1]))
-    with pytest.raises(Failure, match="range: .* element 1 would take its sum beyond 64 bits"):
+    with pytest.raises(Failure, match=r"range: .* element 1 would take its sum beyond 64 bits"):
         plain.push(np.array([-5, -1, 1]))
     with pytest.raises(Failure, match=r"range: .* element 0 is beyond the 2\^53"):
         plain.push(np.array([0, 0, 1]), weight=0.5)
     assert plain.pull().data.tolist() == [2**63 - 1, -(2**63), 2]
-    with pytest.raises(Failure, match="range: .* element 1 does not fit"):
+    with pytest.raises(Failure, match=r"range: .* element 1 does not fit"):
         plain.pull(out_type="u64")
 
 
@@ -121,7 +121,7 @@ def test_a_sum_too_large_for_the_type_pulled_fails_and_a_wider_one_has_it(plain)
     assert (failure.value.status, failure.value.element) == ("range", 3)
     assert plain.pull(out_type="f32").data.tolist() == [[2, 4], [6, 120000]]
     assert plain.pull(mean=True).data.tolist() == [[1, 2], [3, 60000]]
-    with pytest.raises(Failure, match="invalid: .* floats, which cannot be pulled as i32"):
+    with pytest.raises(Failure, match=r"invalid: .* floats, which cannot be pulled as i32"):
         plain.pull(out_type="i32")
 
 
@@ -129,7 +129,7 @@ def test_float_types_may_differ_and_an_array_takes_one_that_holds_them(plain):
     plain.push(np.array([1, 2], np.float16))
     plain.push(np.array([2**20, 0.5], BF16))
     assert same_bits(plain.pull().data, np.array([2**20 + 1, 2.5], np.float32))
-    with pytest.raises(Failure, match="invalid: .* has the type i32, but f32 in the total"):
+    with pytest.raises(Failure, match=r"invalid: .* has the type i32, but f32 in the total"):
         plain.push(np.array([1, 2], np.int32))
     with pytest.raises(Failure, match=r"has the shape \[1, 2\], but \[2\] in the total"):
         plain.push(np.ones((1, 2)))
@@ -154,7 +154,7 @@ def test_a_push_that_is_not_finite_is_refused_whole(plain, bad, first):
     spoilt[[150_000, 199_999]] = bad
     if not first:
         plain.push(good)
-    with pytest.raises(Failure, match="range: .* element 150000 is NaN or infinite"):
+    with pytest.raises(Failure, match=r"range: .* element 150000 is NaN or infinite"):
         plain.push(spoilt, who="site")
     plain.push(good, who="site")
     assert same_bits(plain.pull(mean=True).data, good)
@@ -162,7 +162,7 @@ def test_a_push_that_is_not_finite_is_refused_whole(plain, bad, first):
 
 def test_so_is_one_that_would_overflow_the_total(plain):
     plain.push(np.array([1, 1e308]))
-    with pytest.raises(Failure, match="range: .* element 1 .* would make the total so"):
+    with pytest.raises(Failure, match=r"range: .* element 1 .* would make the total so"):
         plain.push(np.array([1, 1e308]))
     plain.push(np.array([1, -1e308]))
     assert plain.pull().data.tolist() == [2, 0]
@@ -176,13 +176,13 @@ def test_a_refused_first_push_fixes_no_shape(plain):
 
 
 def test_a_contributor_counts_once(total):
-    for who in "zürich", None, "o'hare \"2\"", None:
+    for who in "zürich", None, 'o\'hare "2"', None:
         total.push(np.ones(2), who=who, weight=2)
-    with pytest.raises(Failure, match="duplicate: .* 'zürich' has already pushed"):
+    with pytest.raises(Failure, match=r"duplicate: .* 'zürich' has already pushed"):
         total.push(np.ones(2), who="zürich")
     pulled = total.pull()
     assert (pulled.data.tolist(), pulled.pushes, pulled.weight) == ([8, 8], 4, 8)
-    assert pulled.who == ["zürich", "o'hare \"2\""]
+    assert pulled.who == ["zürich", 'o\'hare "2"']
 
 
 def test_two_pushes_under_one_name_at_once(total):
@@ -195,7 +195,7 @@ def test_two_pushes_under_one_name_at_once(total):
 def test_a_mean_needs_weights_that_do_not_cancel(plain):
     for weight in 0.1, 0.2, -0.3:
         plain.push(np.ones(1), weight=weight)
-    with pytest.raises(Failure, match="invalid: .* the weights of a mean sum to zero"):
+    with pytest.raises(Failure, match=r"invalid: .* the weights of a mean sum to zero"):
         plain.pull(mean=True)
 
 
@@ -212,7 +212,9 @@ def test_a_wait_outlasts_the_timeout_and_its_deadline_names_who_has_pushed(cpu_w
     for who in "north", "south", None:
         total.push(np.ones(2), who=who)
     impatient = Total(connect(cpu_worker.tcp, timeout=1.5), total.name)
-    with pytest.raises(Failure, match="timeout: the deadline .* 3 of 5 pushes, from 'north', 'sou"):
+    with pytest.raises(
+        Failure, match=r"timeout: the deadline .* 3 of 5 pushes, from 'north', 'sou"
+    ):
         impatient.pull(wait=5, deadline=2)
     drop(total.client, total.name)
 
@@ -229,18 +231,18 @@ def test_a_snapshot_does_not_change(total):
 
 
 def test_a_total_is_created_explicitly_and_a_handle_never_reaches_its_successor(client):
-    with pytest.raises(Failure, match="missing: .* 'no such': this worker has no such total"):
+    with pytest.raises(Failure, match=r"missing: .* 'no such': this worker has no such total"):
         Total(client, "no such")
     old = create(client)
-    with pytest.raises(Failure, match="duplicate: .* already exists"):
+    with pytest.raises(Failure, match=r"duplicate: .* already exists"):
         create(client, old.name)
     drop(client, old.name)
-    with pytest.raises(Failure, match="missing: .* dropped or lost"):
+    with pytest.raises(Failure, match=r"missing: .* dropped or lost"):
         old.push(np.ones(1))
     with pytest.raises(Failure, match="missing"):
         drop(client, old.name)
     new = create(client, old.name)
-    with pytest.raises(Failure, match="missing: .* a new total has its name"):
+    with pytest.raises(Failure, match=r"missing: .* a new total has its name"):
         old.push(np.ones(1))
     old.close()
     drop(client, new.name)
@@ -321,7 +323,10 @@ def test_named_integers_that_are_no_model_are_summed(plain):
     counts = {"hits": np.array([1, 2], np.uint8), "offsets": np.array([-3], np.int16)}
     plain.push(counts)
     plain.push(counts)
-    assert {k: x.tolist() for k, x in plain.pull().data.items()} == {"hits": [2, 4], "offsets": [-6]}
+    assert {k: x.tolist() for k, x in plain.pull().data.items()} == {
+        "hits": [2, 4],
+        "offsets": [-6],
+    }
 
 
 def test_many_small_tensors_of_alternating_types(total):
@@ -374,7 +379,7 @@ def test_bad_pushes(cpu_worker, connect, data, how, cause):
 def test_info_shows_totals_however_long_their_list(start_worker, connect):
     client = connect(start_worker().tcp)
     names = [f"{i:03}" + '"' * 124 for i in range(150)]
-    total = [create(client, name) for name in names][0]
+    total = next(create(client, name) for name in names)
     total.push(np.ones(5, np.float32), who="a", weight=0.5)
     shown = client.info()["totals"]
     assert [item["name"] for item in shown["items"]] == names

@@ -167,17 +167,12 @@ static bool take_next_step(struct job *job, enum wire_operation operation)
     return true;
 }
 
-/* A worker's refusal of the last step settles it, whatever became of earlier attempts. So does any
- * answer to the only attempt. */
+/* A worker's refusal of what the push holds settles it, whatever became of earlier attempts. */
 static bool is_in_doubt(const struct job *job)
 {
     bool refused = job->status == GPUSUM_INVALID || job->status == GPUSUM_RANGE ||
                    job->status == GPUSUM_DUPLICATE || job->status == GPUSUM_LOST;
-    bool answered = job->status == GPUSUM_MISSING || job->status == GPUSUM_LIMIT;
-    bool last_step = job->operation == WIRE_PUSH || job->operation == WIRE_COMMIT;
-    if (!job->status || (refused && job->operation != WIRE_WRITE))
-        return false;
-    return job->total->attempts > (answered && last_step);
+    return job->status && job->total->attempts && !(refused && job->operation != WIRE_WRITE);
 }
 
 static void say_if_in_doubt(struct job *job)
@@ -223,6 +218,9 @@ bool push_advance(struct job *job)
         return take_next_step(job, WIRE_WRITE);
     if (!job->status && step == WIRE_WRITE)
         return take_next_step(job, WIRE_COMMIT);
+    if ((step == WIRE_PUSH || step == WIRE_COMMIT) &&
+        (job->status == GPUSUM_MISSING || job->status == GPUSUM_LIMIT))
+        push->request.attempts--; /* this one has not counted */
     /* A request that is too large for limits.memory can still come in parts. */
     bool starts_over =
         job->status == GPUSUM_EXPIRED || (job->status == GPUSUM_LIMIT && step == WIRE_PUSH);

@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - deployment.yaml
+  - stateful-set.yaml
   - service.yaml
   - disruption-budget.yaml
 # The map's name follows its content, so a new config rolls the pods.

@@ -104,7 +104,8 @@ static gpusum_type type_after(const struct total *total, const struct staged *pu
     gpusum_type pushed = push->layout.tensors[index].type;
     if (!total->state.pushes)
         return pushed;
-    return before->name ? before->type : type_promote(1U << before->type | 1U << pushed);
+    return before->name ? before->type
+                        : type_promote(type_set_of(before->type) | type_set_of(pushed));
 }
 
 /* A push must not leave a total that there is no room to pull. */

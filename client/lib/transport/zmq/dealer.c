@@ -5,7 +5,10 @@
 #include <netdb.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/eventfd.h>
+#include <sys/time.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "common/error.h"
@@ -30,7 +33,11 @@ static const struct dealer closed = {
 
 struct target {
     char text[NI_MAXHOST + 32];
-    bool ipv6;
+    union {
+        struct sockaddr any;
+        struct sockaddr_in6 internet;
+        struct sockaddr_un local;
+    } address;
 };
 
 /* libzmq would try only a name's first address, and would not say why a look-up failed. */
@@ -38,7 +45,7 @@ static gpusum_status look_up(const struct endpoint *endpoint, unsigned choice,
                              struct target *target, gpusum_error *err)
 {
     struct addrinfo *first, hints = {.ai_socktype = SOCK_STREAM};
-    int code = getaddrinfo(endpoint->host, NULL, &hints, &first);
+    int code = getaddrinfo(endpoint->host, endpoint->port, &hints, &first);
     if (code)
         return FAIL(err, GPUSUM_TIMEOUT, "cannot look up the host: %s", gai_strerror(code));
     unsigned count = 1;
@@ -50,9 +57,9 @@ static gpusum_status look_up(const struct endpoint *endpoint, unsigned choice,
 
     char host[NI_MAXHOST] = "";
     getnameinfo(chosen->ai_addr, chosen->ai_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST);
-    target->ipv6 = chosen->ai_family == AF_INET6;
-    snprintf(target->text, sizeof target->text, target->ipv6 ? "tcp://[%s]:%s" : "tcp://%s:%s",
-             host, endpoint->port);
+    memcpy(&target->address, chosen->ai_addr, chosen->ai_addrlen);
+    snprintf(target->text, sizeof target->text,
+             chosen->ai_family == AF_INET6 ? "tcp://[%s]:%s" : "tcp://%s:%s", host, endpoint->port);
     freeaddrinfo(first);
     return GPUSUM_OK;
 }
@@ -66,6 +73,9 @@ static gpusum_status find_target(const struct endpoint *endpoint, unsigned choic
         return errno == EACCES ? FAIL(err, GPUSUM_DENIED, "%m; see the worker's security.ipc_mode")
                                : FAIL(err, GPUSUM_TIMEOUT, "cannot connect: %m");
     snprintf(target->text, sizeof target->text, "%s", endpoint->name);
+    struct sockaddr_un *local = &target->address.local;
+    local->sun_family = AF_UNIX;
+    snprintf(local->sun_path, sizeof local->sun_path, "%s", endpoint->path);
     return GPUSUM_OK;
 }
 
@@ -113,7 +123,8 @@ static bool dial(struct dealer *dealer, const struct settings *settings,
     dealer->spare_fd = context ? eventfd(0, EFD_CLOEXEC) : -1;
     void *socket = dealer->socket = context ? zmqx_socket(context, ZMQ_DEALER) : NULL;
     return socket && dealer->spare_fd >= 0 && zmqx_set(socket, ZMQ_RECONNECT_IVL, NEVER_MS) &&
-           zmqx_set(socket, ZMQ_IPV6, target->ipv6) && zmqx_keep_alive(socket) &&
+           zmqx_set(socket, ZMQ_IPV6, target->address.any.sa_family == AF_INET6) &&
+           zmqx_keep_alive(socket) &&
            zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &frame_limit, sizeof frame_limit) == 0 &&
            (!settings->curve || use_curve(socket, settings)) &&
            (dealer->monitor = zmqx_monitor(context, socket, EVENTS)) &&
@@ -161,6 +172,29 @@ enum ending dealer_ending(struct dealer *dealer)
         return event.value == ZMQ_PROTOCOL_ERROR_ZMTP_MECHANISM_MISMATCH ? OTHER_SECURITY
                                                                          : HUNG_UP_IN_HANDSHAKE;
     }
+}
+
+/* A server names its mechanism once it has the start of a greeting, and has no cause to hang up
+ * before it gets the rest. */
+bool dealer_finds_curve(const struct endpoint *endpoint, unsigned choice)
+{
+    static const struct timeval patience = {.tv_usec = 250000};
+    static const unsigned char start[] = {0xff, [9] = 0x7f, 3};
+    enum { MECHANISM_AT = 12 };
+    char greeting[MECHANISM_AT + sizeof "CURVE"];
+    struct target target = {0};
+    if (find_target(endpoint, choice, &target, NULL))
+        return false;
+    int fd = socket(target.address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool found = fd >= 0 &&
+                 setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
+                 setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
+                 connect(fd, &target.address.any, sizeof target.address.local) == 0 &&
+                 send(fd, start, sizeof start, MSG_NOSIGNAL) == sizeof start &&
+                 recv(fd, greeting, sizeof greeting, MSG_WAITALL) == sizeof greeting &&
+                 memcmp(greeting + MECHANISM_AT, "CURVE", sizeof "CURVE") == 0;
+    close_if_open(fd);
+    return found;
 }
 
 uint64_t dealer_bytes_moved(const struct dealer *dealer)

@@ -32,6 +32,10 @@ gpusum_status dealer_open(struct dealer *dealer, const struct settings *settings
 /* Call it after opening, and then whenever monitor_fd is readable. */
 enum ending dealer_ending(struct dealer *dealer);
 
+/* Whether the server at that address asks for CURVE. It blocks for up to half a second. A server
+ * that does often hangs up on a client with no key before libzmq has told it why. */
+bool dealer_finds_curve(const struct endpoint *endpoint, unsigned choice);
+
 /* The bytes that the network has carried in either direction. Always 0 on ipc. */
 uint64_t dealer_bytes_moved(const struct dealer *dealer);
 

@@ -172,12 +172,16 @@ static void explain_ending(struct route *route, enum ending ending, gpusum_error
 {
     bool curve = route->settings->curve;
     route->handshakes_cut = ending == HUNG_UP_IN_HANDSHAKE ? route->handshakes_cut + 1 : 0;
+    if (!curve && route->handshakes_cut == CUT_HANDSHAKES_TO_BLAME_KEY &&
+        dealer_finds_curve(route->endpoint, route->address)) {
+        ending = OTHER_SECURITY;
+        route->handshakes_cut = 0;
+    }
     if (curve && !*route->reached && route->handshakes_cut >= CUT_HANDSHAKES_TO_BLAME_KEY)
         error_set(err, GPUSUM_DENIED,
                   "it hangs up on the key exchange: the worker key is not its public key, it has "
                   "no security.key, or a balancer there has no worker");
     else if (!curve && route->handshakes_cut >= CUT_HANDSHAKES_TO_BLAME_KEY)
-        /* A worker that needs a key often hangs up before libzmq has sent the reason. */
         error_set(
             err, GPUSUM_TIMEOUT,
             "it hangs up on the handshake: it needs a key, or a balancer there has no worker");

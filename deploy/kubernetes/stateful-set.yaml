@@ -1,13 +1,13 @@
+# A total stays on one worker, so each has a lasting name and a volume to save its totals in.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: gpu-sum
   labels: {app.kubernetes.io/name: gpu-sum}
 spec:
   replicas: 3
-  # With no surge, a rollout needs no spare GPU.
-  strategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  serviceName: gpu-sum-workers
+  podManagementPolicy: Parallel
   selector:
     matchLabels: {app.kubernetes.io/name: gpu-sum}
   template:
@@ -16,8 +16,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # Above the preStop pause and limits.drain together.
-      terminationGracePeriodSeconds: 30
+      # Above the preStop pause, limits.drain, and the time that the volume takes to save the totals.
+      terminationGracePeriodSeconds: 600
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -44,7 +44,7 @@ spec:
           startupProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 1
-            failureThreshold: 120
+            failureThreshold: 600 # loading totals takes as long as saving them
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -63,6 +63,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/gpu-sum, readOnly: true}
+            - {name: state, mountPath: /var/lib/gpu-sum}
       volumes:
         - name: config
           projected:
@@ -70,3 +71,9 @@ spec:
             sources:
               - configMap: {name: gpu-sum}
               - secret: {name: gpu-sum-keys}
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        # At least totals.memory, which by default is three quarters of the GPU's.
+        resources: {requests: {storage: 128Gi}}
