@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the pictures of docs/tuning.md from what `run.py traces tune` records."""
+"""Draws the pictures of the docs, from what `run.py traces tune` and `run.py --json` record."""
 
 import argparse
 import json
@@ -7,6 +7,7 @@ import re
 from bisect import bisect
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,6 +19,9 @@ PHASES = {
     "kernel": "#d55e00",
     "D2H": "#009e73",
     "unstage": "#cc79a7",
+    "check": "#f0e442",
+    "fold": "#e69f00",
+    "round": "#56b4e9",
 }
 
 
@@ -109,6 +113,37 @@ def plot_tune(path: Path) -> Figure:
     return figure
 
 
+def times_of(tables: list[Any], work: str) -> dict[str, float]:
+    """Milliseconds by contender. A section's first table has the peers, and its second ours."""
+    peers, targets = tables[:2]
+    cells = next(row for row in peers["rows"] if row[0] == work)
+    found = dict(zip(peers["columns"][1:], cells[1:], strict=True))
+    for name, ours, *_ in targets["rows"]:
+        if name.startswith(f"{work},") and ours["unit"] == "µs":
+            found[f"gpu-sum{name.removeprefix(work)}"] = ours
+    return {name: figure["value"] / 1e3 for name, figure in found.items()}
+
+
+def plot_peers(path: Path) -> Figure:
+    results = json.loads(path.read_text())
+    figure = Figure((9, 5.5), layout="constrained")
+    for axes, section, title in zip(
+        figure.subplots(2),
+        ["groups", "totals"],
+        ["All-reduce of {}", "{} to one total"],
+        strict=True,
+    ):
+        work = results[section][0]["rows"][-1][0]
+        times = dict(sorted(times_of(results[section], work).items(), key=lambda item: -item[1]))
+        colors = ["#0072b2" if name.startswith("gpu-sum") else "#999999" for name in times]
+        axes.bar_label(axes.barh(list(times), list(times.values()), color=colors), fmt=" %.0f ms")
+        axes.set_title(title.format(work), loc="left")
+        axes.margins(x=0.1)
+        axes.set_xticks([])
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    return figure
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     pictures = parser.add_subparsers(dest="picture", required=True)
@@ -119,13 +154,16 @@ def main() -> None:
     traces.add_argument("--window", type=float, default=2, metavar="MS", help="the time shown")
     tune = pictures.add_parser("tune", help="the sweep that gpu-sumd --tune prints on stderr")
     tune.add_argument("file", type=Path, metavar="FILE")
-    for picture in traces, tune:
+    peers = pictures.add_parser("peers", help="the JSON of `run.py groups totals`")
+    peers.add_argument("file", type=Path, metavar="FILE")
+    for picture in traces, tune, peers:
         picture.add_argument("-o", "--output", type=Path, required=True, help="a .png or .svg file")
     args = parser.parse_args()
 
-    figure = (
-        plot_tune(args.file) if args.picture == "tune" else plot_traces(args.files, args.window)
-    )
+    if args.picture == "traces":
+        figure = plot_traces(args.files, args.window)
+    else:
+        figure = (plot_tune if args.picture == "tune" else plot_peers)(args.file)
     figure.savefig(args.output, dpi=110)
 
 

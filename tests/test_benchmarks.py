@@ -100,3 +100,16 @@ def test_a_trace_is_drawn(tmp_path, start_worker):
     done = script("plot.py", "traces", trace, trace, "-o", picture)
     assert done.returncode == 0, done.stderr
     assert picture.read_bytes().startswith(PNG)
+
+
+def test_the_peers_are_drawn_from_a_run(tmp_path):
+    pytest.importorskip("matplotlib")
+    time = {"value": 2000, "unit": "µs"}
+    tables = [
+        {"columns": ["Work", "gloo"], "rows": [["1 MiB", time]]},
+        {"rows": [["1 MiB, socket", time], ["Cores", {"value": 1, "unit": ""}]]},
+    ]
+    (tmp_path / "run.json").write_text(json.dumps({"groups": tables, "totals": tables}))
+    done = script("plot.py", "peers", tmp_path / "run.json", "-o", tmp_path / "peers.png")
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "peers.png").read_bytes().startswith(PNG)

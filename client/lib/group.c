@@ -23,6 +23,9 @@ static const struct cuts usual = {256 * KIB, 16 * MIB, 64 * MIB};
  */
 static const struct cuts in_blocks = {2 * MIB, 64 * MIB, GIB};
 
+/* So many can be in flight on two lanes. */
+enum { FEW_PARTS = 4 };
+
 /* From this size, large parts are worth the step that it takes to agree on them. */
 #define VOTE_FROM (8 * MIB)
 
@@ -58,7 +61,7 @@ static gpusum_status outcome_of(const struct job *job, uint64_t first, gpusum_er
     return status == GPUSUM_RANGE ? sum_range_error(&job->spec, first + err->element, err) : status;
 }
 
-static gpusum_status run_single_part(struct group *group, struct job *job, gpusum_error *err)
+static gpusum_status run_one_step(struct group *group, struct job *job, gpusum_error *err)
 {
     dispatcher_run(&destination_of(group, 0)->dispatcher, job);
     group->parts.first.step++;
@@ -76,7 +79,7 @@ static gpusum_status run_element(struct group *group, gpusum_job request, uint64
     struct job *job;
     if (job_new_share(&job, &request, &group->parts, group->blocks, err))
         return err->status;
-    gpusum_status status = run_single_part(group, job, err);
+    gpusum_status status = run_one_step(group, job, err);
     job_free(job);
     return status;
 }
@@ -138,16 +141,17 @@ static gpusum_status run_stripes(struct group *group, const struct job *whole, g
     return status;
 }
 
-/* An array of one part is run as `whole`. Any other opens with a step of one element, which waits
- * for every rank and shows whether they agree, before any array is touched. */
+/* An array of a few parts is run as `whole`, on one worker. Any other opens with a step of one
+ * element, which waits for every rank and shows whether they agree, before the workers are sent
+ * anything more. */
 static gpusum_status run_steps(struct group *group, struct job *whole, const gpusum_job *request,
                                gpusum_error *err)
 {
     size_t size = type_size(whole->spec.out_type), count = whole->count;
     cut_by(group, whole, &usual);
     group->parts.first.length = count;
-    if (count && count <= group->parts.length)
-        return run_single_part(group, whole, err);
+    if (count && count <= FEW_PARTS * group->parts.length)
+        return run_one_step(group, whole, err);
 
     gpusum_status status = run_element(group, *request, &(uint64_t){0}, err);
     if (!status && count * size >= VOTE_FROM)

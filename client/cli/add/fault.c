@@ -35,7 +35,7 @@ gpusum_status fault_in_model(const struct plan *plan, const struct sum_spec *spe
 {
     const char *file = plan->operands[fault->operand].label;
     const char *other = plan->operands[fault->other].label;
-    const struct place place = plan_place(plan, offset);
+    const struct element_phrase place = plan_place(plan, offset);
     switch (fault->kind) {
     case MODEL_NON_FINITE:
         return FAIL(err, GPUSUM_INVALID, "%s: %s is %s, but %s in %s", file, place.text,

@@ -223,7 +223,7 @@ size_t plan_tensor_at(const struct plan *plan, uint64_t offset)
     return low;
 }
 
-struct place plan_place(const struct plan *plan, uint64_t offset)
+struct element_phrase plan_place(const struct plan *plan, uint64_t offset)
 {
     const struct tensor *tensor = &plan->result.tensors[plan_tensor_at(plan, offset)];
     uint64_t rest = (offset - tensor->offset) / dtype_size(tensor->dtype);
@@ -235,12 +235,5 @@ struct place plan_place(const struct plan *plan, uint64_t offset)
     }
     for (unsigned axis = 0; axis < tensor->rank; axis++)
         flat = flat * tensor->shape[axis] + index[axis];
-
-    struct place place;
-    char *at = place.text + sprintf(place.text, "element %" PRIu64, flat);
-    if (tensor->rank > 1)
-        at += sprintf(at, " (at %s)", shape_phrase(index, tensor->rank).text);
-    if (tensor->name)
-        sprintf(at, " of %s", tensor_phrase(tensor).text);
-    return place;
+    return element_phrase(tensor->name, tensor->shape, tensor->rank, flat);
 }

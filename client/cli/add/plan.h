@@ -69,8 +69,6 @@ static inline unsigned plan_operands_of(const struct plan *plan, size_t index)
 size_t plan_tensor_at(const struct plan *plan, uint64_t offset);
 
 /* "element 7 (at [1, 2]) of tensor 'NAME'", for byte `offset` of the data. */
-struct place {
-    char text[3 * sizeof(struct phrase)];
-} plan_place(const struct plan *plan, uint64_t offset);
+struct element_phrase plan_place(const struct plan *plan, uint64_t offset);
 
 #endif
