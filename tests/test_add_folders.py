@@ -234,3 +234,11 @@ def test_a_total_takes_folders_and_counts_the_hits_of_bools(here, start_worker):
         total("pull", name, "-o", name)
     assert_sum(load_file(here.folder / "m.safetensors"), models)
     assert here.load("h.npy").tolist() == [2]
+
+
+def test_an_output_file_never_replaces_a_shard_of_an_input(add):
+    save_pair(add)
+    shard = next((add.folder / "b").glob("*.safetensors"))
+    before = shard.read_bytes()
+    assert "would replace a file of the model b" in add.refuse("a", "b", "-o", shard)
+    assert shard.read_bytes() == before

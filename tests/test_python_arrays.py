@@ -170,8 +170,7 @@ INVALID, WRONG_TYPE = gpusum.InvalidError, gpusum.WrongTypeError
     ("arrays", "options", "error", "message"),
     [
         ([], {}, INVALID, "nothing to sum"),
-        ([ONES], {}, INVALID, "2 to 1024 operands, not 1"),
-        ([ONES] * 1025, {}, INVALID, "2 to 1024 operands, not 1025"),
+        ([ONES] * 1025, {}, INVALID, "1 to 1024 operands, not 1025"),
         ([ONES, ONES.reshape(2, 2)], {}, INVALID, "shape (2, 2), but the first operand has (4,)"),
         ([ONES, ONES.astype("f4")], {}, WRONG_TYPE, "is float32, but the first is float64"),
         ([ONES, [1, 2, 3, 4]], {}, WRONG_TYPE, "'list' is not an array"),
@@ -182,7 +181,7 @@ INVALID, WRONG_TYPE = gpusum.InvalidError, gpusum.WrongTypeError
         ([np.timedelta64(1, "s")] * 2, {}, WRONG_TYPE, "element type timedelta64"),
         ([ONES.astype(np.longdouble)] * 2, {}, WRONG_TYPE, "element type float128"),
         ([np.zeros(4, "f4,f4")] * 2, {}, WRONG_TYPE, "element type void64"),
-        ([ONES] * 2, {"dtype": "f4"}, INVALID, "f32 is not a widening of f64"),
+        ([ONES] * 2, {"weights": {0: 0.3, 1: 0.7}}, WRONG_TYPE, "a list of numbers, not dict"),
         ([ONES] * 2, {"dtype": complex}, WRONG_TYPE, "sum of float64 cannot be complex128"),
         ([ONES] * 2, {"dtype": "f32"}, WRONG_TYPE, "'f32' is none of int8"),
         ([ONES] * 2, {"overflow": "clip"}, INVALID, "error, wrap, saturate, not 'clip'"),

@@ -110,6 +110,39 @@ def test_a_callback_may_close_the_client(client, worker):
     assert all((future.result() == 2).all() for future in futures)
 
 
+def test_a_callback_that_waits_for_a_later_future_is_refused(client, worker):
+    worker.pause()
+    (first,) = client.submit([(np.ones(4), np.ones(4))])
+    refusal = concurrent.futures.Future()
+
+    def wait_for_another(_):
+        with pytest.raises(gpusum.InvalidError) as raised:
+            client.submit([(np.ones(4), np.ones(4))])[0].result()
+        refusal.set_result(str(raised.value))
+
+    first.add_done_callback(wait_for_another)
+    worker.resume()
+    assert "callback cannot wait" in refusal.result()
+
+
+def test_a_job_can_be_withdrawn_after_a_callback_has_closed_the_client(client, worker):
+    worker.pause()
+    (first,) = client.submit([(np.ones(4), np.ones(4))])
+    submitted = concurrent.futures.Future()
+
+    def submit_and_close(_):
+        worker.pause()
+        (last,) = client.submit([(np.ones(4), np.ones(4))])
+        client.close()
+        submitted.set_result(last)
+
+    first.add_done_callback(submit_and_close)
+    worker.resume()
+    last = submitted.result()
+    client.withdraw()
+    assert isinstance(last.exception(0), gpusum.WithdrawnError)
+
+
 def test_closing_ends_the_calls_of_other_threads(client, worker):
     total = client.create_total("empty")
     with concurrent.futures.ThreadPoolExecutor() as pool:

@@ -379,8 +379,8 @@ def test_bad_pushes(cpu_worker, connect, data, how, cause):
 def test_info_shows_totals_however_long_their_list(start_worker, connect):
     client = connect(start_worker().tcp)
     names = [f"{i:03}" + '"' * 124 for i in range(150)]
-    total = next(create(client, name) for name in names)
-    total.push(np.ones(5, np.float32), who="a", weight=0.5)
+    totals = [create(client, name) for name in names]
+    totals[0].push(np.ones(5, np.float32), who="a", weight=0.5)
     shown = client.info()["totals"]
     assert [item["name"] for item in shown["items"]] == names
     assert len(json.dumps(shown)) > 40_000 and shown["pushes"] == 1

@@ -33,6 +33,17 @@ static gpusum_status add_next(struct destination *destination, gpusum_error *err
     return status;
 }
 
+/* One file may take the place of an input that is one file, but never of a part of a model. */
+static gpusum_status check_spares_folders(const struct plan *plan, const struct output *output,
+                                          gpusum_error *err)
+{
+    for (const struct operand *in = plan->operands; in < plan->operands + plan->count; in++)
+        if (in->folder.path && operand_has(in, &output->replaced))
+            return FAIL(err, GPUSUM_INVALID, "the output would replace a file of the model %s",
+                        in->label);
+    return GPUSUM_OK;
+}
+
 gpusum_status destination_open(struct destination *destination, const struct plan *plan,
                                gpusum_error *err)
 {
@@ -46,7 +57,7 @@ gpusum_status destination_open(struct destination *destination, const struct pla
                            : GPUSUM_OK;
     while (!status && destination->opened < count)
         status = open_next(destination, err);
-    return status;
+    return status ? status : check_spares_folders(plan, destination->outputs, err);
 }
 
 gpusum_status destination_shard(struct destination *destination, unsigned number,

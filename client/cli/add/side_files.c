@@ -13,7 +13,7 @@
 #define CONFIG "config.json"
 
 /* Its second group is the type in which transformers loads the model. */
-#define CONFIG_TYPE "\"(torch_)?dtype\"[[:space:]]*:[[:space:]]*\"(b?float[0-9]+)\""
+#define CONFIG_TYPE "\"(torch_)?dtype\"[[:space:]]*:[[:space:]]*\"(b?float(16|32|64))\""
 
 static bool is_side_file(const char *folder, const char *name)
 {

@@ -50,10 +50,10 @@ class Client(Resource):
         overflow: Overflow = "error",
         out: Any = None,
     ) -> Any:
-        """The sum of 2 to 1,024 arrays of one shape and type, rounded once; or of state dicts.
+        """The sum of 1 to 1,024 arrays of one shape and type, rounded once; or of state dicts.
 
         Each is multiplied by its weight, and `mean` divides by the sum of the weights. `dtype` is
-        a wider type for the result. An integer that does not fit raises RangeError, unless
+        the type of the result. An integer that does not fit raises RangeError, unless
         `overflow` is "wrap" or "saturate".
         """
         arrays = tuple(arrays)

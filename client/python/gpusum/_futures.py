@@ -27,11 +27,11 @@ class Future(concurrent.futures.Future[Result]):
         self.set_running_or_notify_cancel()
 
     def result(self, timeout: float | None = None) -> Result:
-        with self._background.waiting():
+        with self._background.waiting(self):
             return super().result(timeout)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        with self._background.waiting():
+        with self._background.waiting(self):
             return super().exception(timeout)
 
     def __await__(self) -> Generator[Any, None, Result]:
@@ -47,7 +47,9 @@ class Background:
     def __init__(self, client: _native.Handle) -> None:
         self._client: _native.Handle | None = client
         self._process = os.getpid()
-        self._changed = threading.Condition()  # which guards the rest
+        # It guards the rest. Ctrl-C can end `with` on a Condition and leave its lock held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._thread: threading.Thread | None = None
         self._has_news = False  # jobs were submitted since the thread last looked
         self._closed = False
@@ -59,23 +61,19 @@ class Background:
     ) -> list[Future[Any]]:
         """Each job comes with what to call for its result. `start` hands them to the library."""
         holders = tuple((job, finish, Future[Any](self)) for job, finish in jobs)
-        with self.waiting(), self._changed:
+        with self.waiting(), self._lock:
             if self._closed:
                 raise InvalidError("the client is closed")
-            self._has_news = True
-            if not self._thread:
-                thread = threading.Thread(
-                    target=self._run, args=[self._client], name="gpusum-futures", daemon=False
-                )
-                thread.start()
-                self._thread = thread
+            client = self._client
+            self._tell_thread(client)
             start(holders)
+            self._tell_thread(client)  # a signal's handler may have waited for it to end
             return [future for *_, future in holders]
 
     def withdraw(self) -> None:
         """It goes on until there are no jobs, so it also withdraws those that come meanwhile."""
         self._check_process()
-        with self._changed:
+        with self._lock:
             while self._thread and self._client:
                 _native.withdraw(self._client)
                 if self._changed.wait_for(self._nothing_to_wait_for, 0.1):
@@ -88,15 +86,18 @@ class Background:
         try:
             if withdraws:
                 self.withdraw()
-            with self.waiting(), self._changed:
+            with self.waiting(), self._lock:
                 self._changed.wait_for(self._nothing_to_wait_for)
         finally:
-            self._client = None
+            if not self._thread:  # which else does this, so that its jobs can be withdrawn
+                self._client = None
 
     @contextmanager
-    def waiting(self) -> Iterator[None]:
+    def waiting(self, future: Future[Any] | None = None) -> Iterator[None]:
         """Ctrl-C leaves this block only once the library has let go of every array."""
         self._check_process()
+        if future and self._thread is threading.current_thread() and not future.done():
+            raise InvalidError("a future's callback cannot wait for another future of its client")
         try:
             yield
         except KeyboardInterrupt:
@@ -111,6 +112,15 @@ class Background:
         """A future's callback runs on the thread, which cannot wait for itself."""
         return self._thread in (None, threading.current_thread())
 
+    def _tell_thread(self, client: _native.Handle | None) -> None:
+        self._has_news = True
+        if not self._thread:
+            thread = threading.Thread(
+                target=self._run, args=[client], name="gpusum-futures", daemon=False
+            )
+            thread.start()
+            self._thread = thread
+
     def _run(self, client: _native.Handle) -> None:
         while self._take_news():
             while outcomes := _native.collect(client):
@@ -118,10 +128,12 @@ class Background:
                     _complete(future, finish, error)
 
     def _take_news(self) -> bool:
-        with self._changed:
+        with self._lock:
             had_news, self._has_news = self._has_news, False
             if not had_news:
                 self._thread = None
+                if self._closed:
+                    self._client = None
                 self._changed.notify_all()
             return had_news
 

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +22,8 @@ def overflow_mode(name: str) -> int:
 
 
 def read_weights(weights: Iterable[float]) -> list[float]:
+    if isinstance(weights, Mapping | Set | str | bytes):
+        raise WrongTypeError(f"the weights must be a list of numbers, not {type(weights).__name__}")
     try:
         return [float(weight) for weight in weights]
     except (TypeError, ValueError) as error:
