@@ -10,7 +10,7 @@ enum array_memory {
     IN_ORDINARY_MEMORY, /* such as a ZeroMQ frame; a GPU gets it through a staging buffer */
     IN_PINNED_BUFFER,   /* beside the other such arrays of its sum, in one pinned buffer */
     IN_BLOCK,           /* anywhere in a client's pinned block */
-    IN_GPU_MEMORY,
+    IN_GPU_MEMORY,      /* the worker's own, which it may have lent as a block */
 };
 
 struct array {

@@ -40,6 +40,7 @@ struct reply_header {
 _Static_assert(sizeof(struct request_header) == WIRE_REQUEST_SIZE, "no padding");
 _Static_assert(sizeof(struct reply_header) == WIRE_REPLY_SIZE, "no padding");
 _Static_assert(sizeof(struct wire_place) == WIRE_TOKEN_SIZE + 8, "no padding");
+_Static_assert(sizeof(struct wire_loan) == 24, "no padding");
 _Static_assert(sizeof(struct wire_welcome) == 56, "no padding");
 _Static_assert(sizeof(struct wire_part) == 176, "no padding");
 _Static_assert(sizeof(struct wire_total) == 384, "no padding");

@@ -77,7 +77,7 @@ static inline bool wire_carries_status(unsigned status)
 }
 
 /* What they mean in the packet that opens a session. */
-#define SESSION_BLOCK WIRE_PING    /* attach this block */
+#define SESSION_BLOCK WIRE_PING    /* attach this block; or with a wire_loan, lend one */
 #define SESSION_CHANNEL WIRE_HELLO /* serve this channel; or with no memory, make room for one */
 #define SESSION_ROOM WIRE_INFO     /* how much room is there for blocks? */
 
@@ -96,6 +96,23 @@ struct wire_place {
     struct wire_token token;
     uint64_t offset;
 };
+
+/* Names a GPU alike in every process, whichever GPUs each can see. */
+struct wire_uuid {
+    unsigned char bytes[16];
+};
+
+/* Follows the pass in a session that asks for a block of GPU memory. This is its wire layout. */
+struct wire_loan {
+    struct wire_uuid gpu;
+    uint64_t size;
+};
+
+/* What a GPU block of that many bytes takes, and what both sides map. */
+static inline size_t wire_loan_size(size_t size)
+{
+    return roundup(size, 2 * MIB);
+}
 
 /* The answer to a hello, in its wire layout. It is all zeros for a client on another host. */
 struct wire_welcome {

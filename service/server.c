@@ -100,6 +100,7 @@ static gpusum_status start_transports(struct server *server, gpusum_error *err)
     stats->connections.limit = MIN(config->limits.connections, descriptors);
     stats->memory.limit = config->limits.memory;
     stats->shared_memory.limit = config->limits.shared_memory;
+    stats->gpu_memory.limit = config->limits.gpu_memory;
     gpusum_error warning;
     if (!config_fits_memory(config, &warning))
         log_warning("%s", warning.message);

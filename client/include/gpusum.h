@@ -52,6 +52,13 @@ typedef struct gpusum_options {
     void *context;
 } gpusum_options;
 
+/* Says that a call's arrays may be in GPU memory, any of them or all. The call first waits for the
+ * work that is queued on `stream`. Once its job is complete, any stream may use the arrays. */
+typedef struct gpusum_gpu {
+    void *stream; /* a cudaStream_t or a CUstream; NULL for the default stream */
+    bool ready;   /* no queued work uses the arrays, so there is no stream to wait for */
+} gpusum_gpu;
+
 /* One sum: out[i] = the sum of the operands' [i]. Fields left zero take their defaults. Arrays need
  * no alignment. `out` may be one of the operands if the element sizes match, and must not overlap
  * them otherwise. */
@@ -71,7 +78,7 @@ typedef struct gpusum_job {
     bool mean; /* divide by the sum of the weights, or by the number of operands */
     gpusum_overflow overflow;
     const gpusum_type *types; /* one for each operand, or NULL */
-    uint64_t reserved[1];     /* zero */
+    const gpusum_gpu *gpu;    /* NULL if every array is in the host's memory */
 } gpusum_job;
 
 typedef struct gpusum_completion {
@@ -96,7 +103,8 @@ typedef struct gpusum_push {
     const char *metadata; /* a JSON object of strings; a total keeps what its pushes agree on */
     gpusum_reader *read;  /* in place of the tensors' `data`, for what is not in memory */
     void *context;
-    uint64_t reserved[2]; /* zero */
+    const gpusum_gpu *gpu; /* NULL if every tensor is in the host's memory */
+    uint64_t reserved[1];  /* zero */
 } gpusum_push;
 
 /* How to take a snapshot of a total. Fields left zero take their defaults. */
@@ -164,7 +172,13 @@ GPUSUM_API int gpusum_fd(const gpusum_client *client);
 GPUSUM_API gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer,
                                       gpusum_error *err);
 
-/* Frees a block, unless an unfinished job uses it. NULL is allowed. */
+/* Gives a zeroed block on the GPU that CUDA numbers `device`. When the client's only worker is on
+ * this host and that is its first GPU, the worker lends the block, and arrays in it are not copied.
+ */
+GPUSUM_API gpusum_status gpusum_alloc_gpu(gpusum_client *client, int device, size_t bytes,
+                                          void **pointer, gpusum_error *err);
+
+/* Frees a block of either kind, unless an unfinished job uses it. NULL is allowed. */
 GPUSUM_API gpusum_status gpusum_free(gpusum_client *client, void *pointer, gpusum_error *err);
 
 /* Joins the group of that name as `rank`, from 0 to `size` - 1, and returns once every rank has.
@@ -209,6 +223,11 @@ GPUSUM_API gpusum_status gpusum_total_pull(gpusum_total *total, const gpusum_pul
  */
 GPUSUM_API gpusum_status gpusum_snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to,
                                               size_t bytes, gpusum_error *err);
+
+/* The same, where `to` may be in GPU memory. */
+GPUSUM_API gpusum_status gpusum_snapshot_read_gpu(gpusum_snapshot *snapshot, uint64_t offset,
+                                                  void *to, size_t bytes, const gpusum_gpu *gpu,
+                                                  gpusum_error *err);
 
 /* Free a deferred one before its client is closed. NULL is allowed. */
 GPUSUM_API void gpusum_snapshot_free(gpusum_snapshot *snapshot);

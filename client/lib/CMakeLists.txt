@@ -1,6 +1,6 @@
 add_library(gpusum_objects OBJECT
-  blocks.c chunk.c gpusum.c group.c interruption.c job.c push.c senders.c session.c
-  settings.c snapshot.c total.c
+  blocks.c chunk.c gpus.c gpusum.c group.c interruption.c job.c push.c scratch.c senders.c
+  session.c settings.c snapshot.c total.c ../../common/gpu_driver.c
   schedule/backlog.c schedule/completions.c schedule/dispatcher.c schedule/health.c
   schedule/in_flight.c schedule/lane.c schedule/lane_pool.c
   schedule/outcomes.c schedule/scheduler.c schedule/silence.c schedule/window.c
@@ -10,7 +10,7 @@ target_include_directories(gpusum_objects PRIVATE ../include)
 target_link_libraries(gpusum_objects PRIVATE protocol zmqx)
 
 add_library(gpusum SHARED $<TARGET_OBJECTS:gpusum_objects>)
-target_link_libraries(gpusum PRIVATE protocol zmqx)
+target_link_libraries(gpusum PRIVATE protocol zmqx ${CMAKE_DL_LIBS})
 target_link_options(gpusum PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/gpusum.map)
 set_target_properties(gpusum PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 
@@ -24,7 +24,7 @@ add_custom_command(OUTPUT libgpusum.o
   COMMAND_EXPAND_LISTS)
 add_library(gpusum_static STATIC libgpusum.o)
 target_link_libraries(gpusum_static INTERFACE $<BUILD_INTERFACE:PkgConfig::zmq>
-                      $<INSTALL_INTERFACE:zmq> pthread)
+                      $<INSTALL_INTERFACE:zmq> pthread ${CMAKE_DL_LIBS})
 set_target_properties(gpusum_static PROPERTIES OUTPUT_NAME gpusum LINKER_LANGUAGE C
                       ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 

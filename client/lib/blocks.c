@@ -31,7 +31,8 @@ static struct block *find(struct blocks *blocks, const void *data, size_t bytes)
 
 void blocks_init(struct blocks *blocks, const struct settings *settings, int stop_fd)
 {
-    *blocks = (struct blocks){settings, stop_fd, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *blocks = (struct blocks){settings, stop_fd, .lock = PTHREAD_MUTEX_INITIALIZER,
+                              .gpus.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 static void detach(struct block *block)
@@ -45,7 +46,9 @@ static void detach(struct block *block)
 
 static void unmap(struct block *block)
 {
-    if (block->data != MAP_FAILED)
+    if (block->data != MAP_FAILED && block->gpu)
+        gpu_free(block->gpu, block->data, block->size, block->lent);
+    else if (block->data != MAP_FAILED)
         pages_unmap(block->data, block->size);
     close_if_open(block->memfd);
     block->data = MAP_FAILED;
@@ -64,6 +67,7 @@ static void destroy_block(void *arg)
 void blocks_destroy(struct blocks *blocks)
 {
     tdestroy(blocks->by_address, destroy_block);
+    gpus_close(&blocks->gpus);
     pthread_mutex_destroy(&blocks->lock);
 }
 
@@ -113,6 +117,8 @@ static bool descriptors_are_plentiful(const struct blocks *blocks)
 static gpusum_status attach(struct blocks *blocks, struct block *block,
                             const struct contact *worker, nanos deadline, gpusum_error *err)
 {
+    if (block->lent)
+        return FAIL(err, GPUSUM_NO_BLOCK, "the worker that lent the block has gone");
     int session;
     struct wire_token token;
     struct session_request request = {SESSION_BLOCK, .memfd = block->memfd,
@@ -161,6 +167,48 @@ static gpusum_status map_shared(struct blocks *blocks, struct block *block,
                                                                         : error_clear(err);
 }
 
+/* Only GPUSUM_LIMIT is worth telling. After any other failure the GPU is reached through the host.
+ */
+static gpusum_status borrow(struct blocks *blocks, struct block *block,
+                            const struct contact *worker, gpusum_error *err)
+{
+    struct gpu *gpu = block->gpu;
+    if (gpu->refused_by == contact_id(worker))
+        return GPUSUM_OK;
+    int fd = -1;
+    struct session_request request = {
+        SESSION_BLOCK, .memfd = -1, .answer = {&block->token, sizeof block->token},
+        .loan = &(struct wire_loan){gpu->uuid, block->size}, .lent = &fd};
+    gpusum_status status =
+        session_open(&block->session, worker, request, session_short_deadline(blocks->settings),
+                     blocks->stop_fd, err);
+    if (!status)
+        status = gpu_import(gpu, fd, block->size, &block->data, err);
+    close_if_open(fd);
+    block->lent = !status;
+    block->worker = contact_id(worker);
+    if (status)
+        detach(block);
+    if (status == GPUSUM_INVALID)
+        gpu->refused_by = contact_id(worker);
+    return status == GPUSUM_LIMIT ? status : error_clear(err);
+}
+
+static gpusum_status map_on_gpu(struct blocks *blocks, struct block *block, gpusum_error *err)
+{
+    struct contact worker;
+    bool insists = insists_on_sharing(blocks);
+    if (find_contact(blocks, &worker) && (insists || descriptors_are_plentiful(blocks)) &&
+        borrow(blocks, block, &worker, err) && insists)
+        return GPUSUM_LIMIT;
+    if (block->lent)
+        return GPUSUM_OK;
+    if (block->is_scratch)
+        return FAIL(err, GPUSUM_LIMIT, "no worker lends memory on that GPU");
+    error_clear(err);
+    return gpu_allocate(block->gpu, block->size, &block->data, err);
+}
+
 static gpusum_status map(struct blocks *blocks, struct block *block, gpusum_error *err)
 {
     struct contact worker;
@@ -175,7 +223,8 @@ static gpusum_status map(struct blocks *blocks, struct block *block, gpusum_erro
     return map_unshared(block, err);
 }
 
-gpusum_status blocks_alloc(struct blocks *blocks, size_t bytes, void **pointer, gpusum_error *err)
+static gpusum_status add_block(struct blocks *blocks, struct gpu *gpu, size_t bytes,
+                               bool is_scratch, struct block **added, gpusum_error *err)
 {
     if (bytes > WIRE_MAX_SHARED)
         return FAIL(err, GPUSUM_LIMIT, "a block of %zu bytes is over the limit of 1 TiB", bytes);
@@ -186,10 +235,12 @@ gpusum_status blocks_alloc(struct blocks *blocks, size_t bytes, void **pointer, 
         .data = MAP_FAILED,
         .size = MAX(bytes, 1),
         .memfd = -1,
+        .gpu = gpu,
+        .is_scratch = is_scratch,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .session = -1,
     };
-    gpusum_status status = map(blocks, block, err);
+    gpusum_status status = gpu ? map_on_gpu(blocks, block, err) : map(blocks, block, err);
 
     blocks->any = true;
     pthread_mutex_lock(&blocks->lock);
@@ -199,6 +250,16 @@ gpusum_status blocks_alloc(struct blocks *blocks, size_t bytes, void **pointer, 
     if (status)
         destroy_block(block);
     else
+        *added = block;
+    return status;
+}
+
+gpusum_status blocks_alloc(struct blocks *blocks, struct gpu *gpu, size_t bytes, void **pointer,
+                           gpusum_error *err)
+{
+    struct block *block;
+    gpusum_status status = add_block(blocks, gpu, bytes, false, &block, err);
+    if (!status)
         *pointer = block->data;
     return status;
 }
@@ -231,6 +292,46 @@ gpusum_status blocks_free(struct blocks *blocks, void *pointer, gpusum_error *er
     await_release(blocks, block);
     destroy_block(block);
     return GPUSUM_OK;
+}
+
+bool blocks_is_on_loan(struct blocks *blocks, struct block *block)
+{
+    struct contact worker;
+    return block && block->lent && find_contact(blocks, &worker) &&
+           block->worker == contact_id(&worker) && block->refused_by != block->worker;
+}
+
+static struct block *take_spare(struct blocks *blocks, const struct gpu *gpu)
+{
+    pthread_mutex_lock(&blocks->lock);
+    struct block **at = &blocks->spares;
+    while (*at && (*at)->gpu != gpu)
+        at = &(*at)->next_spare;
+    struct block *spare = *at;
+    if (spare)
+        *at = spare->next_spare;
+    pthread_mutex_unlock(&blocks->lock);
+    return spare;
+}
+
+/* A spare that will not do is replaced, so there are never more than there were calls at once. */
+struct block *blocks_take_scratch(struct blocks *blocks, struct gpu *gpu, size_t bytes)
+{
+    gpusum_error unwanted;
+    struct block *block = take_spare(blocks, gpu);
+    if (block && block->size >= bytes && !block->unsafe && blocks_is_on_loan(blocks, block))
+        return block;
+    if (block)
+        blocks_free(blocks, block->data, &unwanted);
+    return add_block(blocks, gpu, wire_loan_size(bytes), true, &block, &unwanted) ? NULL : block;
+}
+
+void blocks_give_back_scratch(struct blocks *blocks, struct block *block)
+{
+    pthread_mutex_lock(&blocks->lock);
+    block->next_spare = blocks->spares;
+    blocks->spares = block;
+    pthread_mutex_unlock(&blocks->lock);
 }
 
 gpusum_status blocks_use(struct blocks *blocks, const void *data, size_t bytes, struct block **used,

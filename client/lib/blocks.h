@@ -1,4 +1,4 @@
-/* The memory from gpusum_alloc. Any thread may call these.
+/* The memory from gpusum_alloc and gpusum_alloc_gpu. Any thread may call these.
  *
  * Each block is a fresh mapping that is never recycled, so whatever a worker still writes to a
  * freed one lands in pages that this process no longer has. */
@@ -7,12 +7,17 @@
 
 #include <stdatomic.h>
 
+#include "client/lib/gpus.h"
 #include "client/lib/session.h"
 
 struct block {
     char *data;
     size_t size;
-    int memfd;                       /* -1 if no worker shares it */
+    int memfd;       /* -1 unless a worker shares it in the host's memory */
+    struct gpu *gpu; /* NULL in the host's memory */
+    bool lent;       /* by a worker. It outlasts that worker, but no other can use it */
+    bool is_scratch;
+    struct block *next_spare;
     atomic_size_t uses;              /* by the arrays of unfinished jobs */
     atomic_uint_fast64_t refused_by; /* the contact_id of a worker that would not attach it */
     atomic_bool unsafe;              /* a worker that stopped answering may still write to it */
@@ -29,8 +34,10 @@ struct blocks {
     atomic_bool any; /* ever; a client that has none spares its jobs the lock */
     pthread_mutex_t lock;
     void *by_address;
+    struct block *spares; /* scratch blocks that no call is using */
     bool has_contact;
     struct contact contact;
+    struct gpus gpus;
 };
 
 void blocks_init(struct blocks *blocks, const struct settings *settings, int stop_fd);
@@ -39,8 +46,18 @@ void blocks_destroy(struct blocks *blocks);
 /* Notes how to reach the worker that last answered a hello; NULL if it cannot share memory. */
 void blocks_set_contact(struct blocks *blocks, const struct contact *contact);
 
-gpusum_status blocks_alloc(struct blocks *blocks, size_t bytes, void **pointer, gpusum_error *err);
+/* In the host's memory if `gpu` is NULL. */
+gpusum_status blocks_alloc(struct blocks *blocks, struct gpu *gpu, size_t bytes, void **pointer,
+                           gpusum_error *err);
 gpusum_status blocks_free(struct blocks *blocks, void *pointer, gpusum_error *err);
+
+/* A lent block of at least that size for one call, or NULL if there is none to be had. Getting one
+ * from the worker is slow, so those that are given back are kept. */
+struct block *blocks_take_scratch(struct blocks *blocks, struct gpu *gpu, size_t bytes);
+void blocks_give_back_scratch(struct blocks *blocks, struct block *block);
+
+/* Whether it is a GPU block that the present worker can use. NULL is allowed. */
+bool blocks_is_on_loan(struct blocks *blocks, struct block *block);
 
 /* Finds the block that an array is in and adds to its `uses`, or sets `*block` to NULL. */
 gpusum_status blocks_use(struct blocks *blocks, const void *data, size_t bytes,
@@ -48,7 +65,7 @@ gpusum_status blocks_use(struct blocks *blocks, const void *data, size_t bytes,
 
 static inline bool block_is_shared(const struct block *block)
 {
-    return block && block->memfd >= 0;
+    return block && (block->memfd >= 0 || block->lent);
 }
 
 /* The token by which `worker` knows a shared block. It blocks to attach the block if that worker is

@@ -45,6 +45,9 @@ gpusum_status chunk_gather(const struct chunk *chunk, unsigned index, char *to, 
     size_t size = element_size(chunk, index);
     if (push_gathers(chunk->jobs[0]))
         return push_gather(job_push(chunk->jobs[0]), chunk->first, to, chunk->count, err);
+    const struct gpu *gpu = chunk->jobs[0]->arrays[index].gpu;
+    if (gpu)
+        return gpu_copy(gpu, to, chunk_start(chunk, index), chunk->count * size, err);
     if (!chunk_is_pack(chunk)) {
         size_t bytes = chunk->count * size;
         copy(to, chunk_start(chunk, index), bytes, chunk->jobs[0]->total && bytes >= STREAM_PUSH);
@@ -59,14 +62,17 @@ gpusum_status chunk_gather(const struct chunk *chunk, unsigned index, char *to, 
     return GPUSUM_OK;
 }
 
-void chunk_scatter(const struct chunk *chunk, const char *result)
+gpusum_status chunk_scatter(const struct chunk *chunk, const char *result, gpusum_error *err)
 {
     const struct job *job = chunk->jobs[0];
     size_t size = type_size(job->spec.out_type);
+    if (job_out(job)->gpu)
+        return gpu_copy(job_out(job)->gpu, chunk_start(chunk, job->spec.operands), result,
+                        chunk->count * size, err);
     if (!chunk_is_pack(chunk)) {
         copy(chunk_start(chunk, job->spec.operands), result, chunk->count * size,
              job->count * size >= STREAM_JOB);
-        return;
+        return GPUSUM_OK;
     }
     bool streaming = chunk->count * size >= STREAM_PACK;
     for (size_t i = 0; i < chunk->job_count; i++) {
@@ -74,6 +80,7 @@ void chunk_scatter(const struct chunk *chunk, const char *result)
         copy(job_out(chunk->jobs[i])->data, result, bytes, streaming && bytes >= STREAM_PART);
         result += bytes;
     }
+    return GPUSUM_OK;
 }
 
 struct wire_request chunk_request(const struct chunk *chunk, uint64_t client)

@@ -32,10 +32,10 @@ static inline bool chunk_is_pack(const struct chunk *chunk)
     return chunk->job_count > 1;
 }
 
-/* Whether its operands are in several pieces, and so have to be copied together. */
+/* Whether its operands have to be copied together, as they are in several pieces or on a GPU. */
 static inline bool chunk_is_scattered(const struct chunk *chunk)
 {
-    return chunk_is_pack(chunk) || push_gathers(chunk->jobs[0]);
+    return chunk_is_pack(chunk) || push_gathers(chunk->jobs[0]) || job_is_on_gpu(chunk->jobs[0]);
 }
 
 static inline struct framing chunk_framing(const struct chunk *chunk)
@@ -48,16 +48,16 @@ static inline struct framing chunk_framing(const struct chunk *chunk)
 /* The shared block that the worker finds an array in, or NULL if the array travels in a frame. */
 struct block *chunk_block(const struct chunk *chunk, unsigned index);
 
-/* Where the chunk's part of an array starts. Not for one that is scattered. */
+/* Where the chunk's part of an array starts. Not for a pack, or a push that gathers. */
 char *chunk_start(const struct chunk *chunk, unsigned index);
 
 /* Copies an operand out of the callers' arrays. `streaming` writes a large pack past the caches.
- * Only a push's reader can make it fail. */
+ * Only a push's reader or a GPU can make it fail. */
 gpusum_status chunk_gather(const struct chunk *chunk, unsigned index, char *to, bool streaming,
                            gpusum_error *err);
 
-/* Copies the result into the callers' arrays. */
-void chunk_scatter(const struct chunk *chunk, const char *result);
+/* Copies the result into the callers' arrays. Only a GPU can make it fail. */
+gpusum_status chunk_scatter(const struct chunk *chunk, const char *result, gpusum_error *err);
 
 /* Its header, without places, a part or a total. */
 struct wire_request chunk_request(const struct chunk *chunk, uint64_t client);

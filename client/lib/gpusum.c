@@ -64,10 +64,13 @@ static gpusum_status check_call(const gpusum_client *client, const char *call, b
     return GPUSUM_OK;
 }
 
-/* Runs a job to its end and frees it. Hands over an info's answer if `text` is not NULL. */
-static gpusum_status run_blocking(gpusum_client *client, struct job *job, char **text,
-                                  gpusum_error *err)
+/* Hands over an info's answer if `text` is not NULL. */
+static gpusum_status query(gpusum_client *client, enum wire_operation operation, char **text,
+                           gpusum_error *err)
 {
+    struct job *job;
+    if (job_new_query(&job, operation, err))
+        return GPUSUM_SYSTEM;
     dispatcher_run(&client->dispatcher, job);
     gpusum_status status = job_outcome(job, err);
     if (text && !status) {
@@ -76,14 +79,6 @@ static gpusum_status run_blocking(gpusum_client *client, struct job *job, char *
     }
     job_free(job);
     return status;
-}
-
-static gpusum_status query(gpusum_client *client, enum wire_operation operation, char **text,
-                           gpusum_error *err)
-{
-    struct job *job;
-    gpusum_status status = job_new_query(&job, operation, err);
-    return status ? status : run_blocking(client, job, text, err);
 }
 
 static gpusum_status start(gpusum_client *client, const char *endpoints,
@@ -146,7 +141,8 @@ gpusum_status gpusum_sum(gpusum_client *client, const gpusum_job *job, gpusum_er
     if ((status = check_call(client, __func__, job, err)) ||
         (status = jobs_new(&accepted, job, 1, &client->blocks, err)))
         return status;
-    return run_blocking(client, LIST_FIRST(&accepted, struct job, link), NULL, err);
+    return dispatcher_finish(&client->dispatcher, &client->blocks,
+                             LIST_FIRST(&accepted, struct job, link), err);
 }
 
 gpusum_status gpusum_add(gpusum_client *client, gpusum_type type, const void *a, const void *b,
@@ -208,19 +204,34 @@ int gpusum_fd(const gpusum_client *client)
     return client ? client->completions.fd : -1;
 }
 
-gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer, gpusum_error *err)
+/* `device` is NULL for the host's memory. */
+static gpusum_status make_block(gpusum_client *client, const char *call, const int *device,
+                                size_t bytes, void **pointer, gpusum_error *err)
 {
     ENTER(err);
     if (pointer)
         *pointer = NULL;
-    if (check_call(client, __func__, pointer, err))
-        return GPUSUM_INVALID;
+    struct gpu *gpu = NULL;
+    if (check_call(client, call, pointer, err) ||
+        (device && gpus_get(&client->blocks.gpus, *device, &gpu, err)))
+        return err->status;
     /* Whether an ipc worker can share the block is known only once it has answered. */
     const struct settings *settings = &client->settings;
     bool waits = settings->endpoints.count == 1 && settings->endpoints.items[0].path &&
                  !settings->socket_only;
     gpusum_status status = waits ? query(client, WIRE_PING, NULL, err) : GPUSUM_OK;
-    return status ? status : blocks_alloc(&client->blocks, bytes, pointer, err);
+    return status ? status : blocks_alloc(&client->blocks, gpu, bytes, pointer, err);
+}
+
+gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer, gpusum_error *err)
+{
+    return make_block(client, __func__, NULL, bytes, pointer, err);
+}
+
+gpusum_status gpusum_alloc_gpu(gpusum_client *client, int device, size_t bytes, void **pointer,
+                               gpusum_error *err)
+{
+    return make_block(client, __func__, &device, bytes, pointer, err);
 }
 
 gpusum_status gpusum_free(gpusum_client *client, void *pointer, gpusum_error *err)
@@ -357,10 +368,16 @@ gpusum_status gpusum_total_pull(gpusum_total *total, const gpusum_pull *how,
 gpusum_status gpusum_snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to,
                                    size_t bytes, gpusum_error *err)
 {
+    return gpusum_snapshot_read_gpu(snapshot, offset, to, bytes, NULL, err);
+}
+
+gpusum_status gpusum_snapshot_read_gpu(gpusum_snapshot *snapshot, uint64_t offset, void *to,
+                                       size_t bytes, const gpusum_gpu *gpu, gpusum_error *err)
+{
     ENTER(err);
     if (!snapshot || (!to && bytes))
         return FAIL(err, GPUSUM_INVALID, "gpusum_snapshot_read: a required pointer is NULL");
-    return snapshot_read(snapshot, offset, to, bytes, err);
+    return snapshot_read(snapshot, offset, to, bytes, gpu, err);
 }
 
 void gpusum_snapshot_free(gpusum_snapshot *snapshot)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/lib/schedule/dispatcher.h"
+#include "client/lib/scratch.h"
 #include "common/random.h"
 #include "protocol/names.h"
 
@@ -25,6 +26,15 @@ static const struct cuts in_blocks = {2 * MIB, 64 * MIB, GIB};
 
 /* So many can be in flight on two lanes. */
 enum { FEW_PARTS = 4 };
+
+/* For ranks whose arrays are all in GPU blocks, where a part's round trip takes longer than its
+ * sum. A rank whose lane is on the socket can still send such a part in a frame. */
+static const struct cuts on_gpu = {32 * MIB, 256 * MIB, GIB};
+
+/* What a rank votes. The sum of the votes tells whether all ranks have voted alike. */
+#define VOTE_IN_BLOCKS 0
+#define VOTE_COPIES 1
+#define VOTE_ON_GPU ((uint64_t)1 << 32)
 
 /* From this size, large parts are worth the step that it takes to agree on them. */
 #define VOTE_FROM (8 * MIB)
@@ -76,6 +86,7 @@ static gpusum_status run_element(struct group *group, gpusum_job request, uint64
     request.a = &operand;
     request.out = value;
     request.count = 1;
+    request.gpu = NULL;
     struct job *job;
     if (job_new_share(&job, &request, &group->parts, group->blocks, err))
         return err->status;
@@ -91,15 +102,24 @@ static void cut_by(struct group *group, const struct job *whole, const struct cu
     group->step_length = group->count * (cuts->stripe / size);
 }
 
-/* The ranks count those of them whose arrays would travel in frames. */
+static uint64_t own_vote(const struct group *group, const struct job *whole)
+{
+    if (whole->framing.bytes || type_size(whole->spec.out_type) != type_size(whole->spec.type))
+        return VOTE_COPIES;
+    bool lent = blocks_is_on_loan(group->blocks, whole->arrays[0].block) &&
+                blocks_is_on_loan(group->blocks, job_out(whole)->block);
+    return lent ? VOTE_ON_GPU : VOTE_IN_BLOCKS;
+}
+
 static gpusum_status vote_on_parts(struct group *group, const struct job *whole, gpusum_error *err)
 {
-    uint64_t copiers =
-        whole->framing.bytes || type_size(whole->spec.out_type) != type_size(whole->spec.type);
-    if (run_element(group, (gpusum_job){.type = GPUSUM_U64}, &copiers, err))
+    uint64_t votes = own_vote(group, whole);
+    if (run_element(group, (gpusum_job){.type = GPUSUM_U64}, &votes, err))
         return err->status;
-    if (!copiers)
+    if (votes == VOTE_IN_BLOCKS)
         cut_by(group, whole, &in_blocks);
+    else if (votes == VOTE_ON_GPU * group->parts.first.size)
+        cut_by(group, whole, &on_gpu);
     return GPUSUM_OK;
 }
 
@@ -111,6 +131,7 @@ static gpusum_status start_stripe(struct group *group, struct destination *to,
     to->parts.first.offset = first;
     stripe.a = whole->arrays[0].data + first * type_size(whole->spec.type);
     stripe.out = job_out(whole)->data + first * type_size(whole->spec.out_type);
+    stripe.gpu = stripe.gpu ? &(gpusum_gpu){.ready = true} : NULL;
     if (job_new_share(&to->job, &stripe, &to->parts, group->blocks, err))
         return err->status;
     to->job->caller = &group->stripe_done;
@@ -162,13 +183,28 @@ static gpusum_status run_steps(struct group *group, struct job *whole, const gpu
     return status;
 }
 
+static gpusum_status reduce_and_free(struct group *group, struct job *whole,
+                                     const gpusum_job *request, gpusum_error *err)
+{
+    struct scratch scratch = {.blocks = group->blocks};
+    gpusum_status status = scratch_move_job(&scratch, whole, err);
+    if (!status)
+        status = run_steps(group, whole, request, err);
+    job_free(whole);
+    return scratch_finish(&scratch, status, err);
+}
+
 static gpusum_status copy_alone(const struct job *whole, gpusum_error *err)
 {
     if (whole->spec.out_type != whole->spec.type)
         return FAIL(err, GPUSUM_INVALID, "a group of one rank cannot change the type");
-    if (whole->count)
-        memmove(job_out(whole)->data, whole->arrays[0].data,
-                whole->count * type_size(whole->spec.type));
+    const struct job_array *from = whole->arrays, *to = job_out(whole);
+    size_t bytes = whole->count * type_size(whole->spec.type);
+    if (to->data == from->data)
+        return GPUSUM_OK;
+    if (job_is_on_gpu(whole))
+        return gpu_copy(to->gpu ? to->gpu : from->gpu, to->data, from->data, bytes, err);
+    memcpy(to->data, from->data, bytes);
     return GPUSUM_OK;
 }
 
@@ -183,12 +219,12 @@ gpusum_status group_all_reduce(struct group *group, const gpusum_job *request, g
         return err->status;
     if (self->size == 1) {
         copy_alone(whole, err);
-    } else if (run_steps(group, whole, request, err)) {
+        job_free(whole);
+    } else if (reduce_and_free(group, whole, request, err)) {
         error_set(&group->failure, err->status, "group %s: %s", self->name, err->message);
         group->failure.element = err->element;
         *err = group->failure;
     }
-    job_free(whole);
     return err->status;
 }
 

@@ -31,8 +31,6 @@ static gpusum_status read_types(struct sum_spec *spec, const gpusum_type *types,
 static gpusum_status read_spec(struct sum_spec *spec, const gpusum_job *request, uint8_t *types,
                                gpusum_error *err)
 {
-    if (request->reserved[0])
-        return FAIL(err, GPUSUM_INVALID, "the reserved fields are not zero");
     if (request->operands ? request->a || request->b : request->operand_count)
         return FAIL(err, GPUSUM_INVALID, "give either a and b, or operands and operand_count");
     *spec = (struct sum_spec){
@@ -52,8 +50,37 @@ static gpusum_status read_spec(struct sum_spec *spec, const gpusum_job *request,
     return GPUSUM_OK;
 }
 
-static gpusum_status take_array(struct job *job, unsigned index, const void *data, const void *out,
-                                struct blocks *blocks, gpusum_error *err)
+gpusum_status job_array_find(struct job_array *array, const void *data, size_t bytes,
+                             const gpusum_gpu *caller, struct blocks *blocks, gpusum_error *err)
+{
+    *array = (struct job_array){.data = (char *)data};
+    if (blocks->any && blocks_use(blocks, data, bytes, &array->block, err))
+        return GPUSUM_INVALID;
+    gpusum_status status = GPUSUM_OK;
+    if (array->block)
+        array->gpu = array->block->gpu;
+    else if (caller)
+        status = gpus_locate(&blocks->gpus, data, &array->gpu, err);
+    if (array->gpu)
+        status = caller ? gpu_await_caller(array->gpu, caller, err)
+                        : FAIL(err, GPUSUM_INVALID,
+                               "an array is in a GPU block, but `gpu` is NULL; it says which "
+                               "stream to wait for");
+    if (status)
+        job_array_release(array);
+    return status;
+}
+
+void job_array_release(struct job_array *array)
+{
+    struct block *block = array->block;
+    array->block = NULL;
+    if (block)
+        block->uses--;
+}
+
+static gpusum_status take_array(struct job *job, unsigned index, const void *data,
+                                const gpusum_job *request, struct blocks *blocks, gpusum_error *err)
 {
     const struct sum_spec *spec = &job->spec;
     bool operand = index < spec->operands;
@@ -61,19 +88,9 @@ static gpusum_status take_array(struct job *job, unsigned index, const void *dat
     if (!data)
         return operand ? FAIL(err, GPUSUM_INVALID, "operand %u is NULL", index)
                        : FAIL(err, GPUSUM_INVALID, "out is NULL");
-    if (operand && sum_clobbers(spec, index, job->count, (uintptr_t)data, (uintptr_t)out))
+    if (operand && sum_clobbers(spec, index, job->count, (uintptr_t)data, (uintptr_t)request->out))
         return FAIL(err, GPUSUM_INVALID, "out partly overlaps operand %u", index);
-
-    struct job_array *array = &job->arrays[index];
-    array->data = (char *)data;
-    if (blocks->any && blocks_use(blocks, data, job->count * size, &array->block, err))
-        return GPUSUM_INVALID;
-    if (!block_is_shared(array->block)) {
-        job->framing.operands += operand;
-        job->framing.result |= !operand;
-        job->framing.bytes += size;
-    }
-    return GPUSUM_OK;
+    return job_array_find(&job->arrays[index], data, job->count * size, request->gpu, blocks, err);
 }
 
 /* These sizes are enough for any request that turns out to be valid. */
@@ -142,11 +159,13 @@ static gpusum_status accept_job(struct job *job, const gpusum_job *request,
             memcpy(&job->arrays[arrays], spec.weights, spec.operands * sizeof(double));
 
     for (unsigned i = 0; bytes && i < arrays; i++) {
-        if (take_array(job, i, array_of(request, i, spec.operands), request->out, blocks, err)) {
+        if (take_array(job, i, array_of(request, i, spec.operands), request, blocks, err)) {
             job_release(job);
-            return GPUSUM_INVALID;
+            return err->status;
         }
     }
+    job_note_framing(job);
+    job->packable &= !job_is_on_gpu(job);
     return GPUSUM_OK;
 }
 
@@ -176,8 +195,8 @@ gpusum_status jobs_new(struct link *jobs, const gpusum_job *requests, size_t cou
         jobs_free(jobs);
     batch_release(batch);
     if (made < count && count > 1)
-        error_set(err, GPUSUM_INVALID, "job %zu: %s", made, err->message);
-    return made < count ? GPUSUM_INVALID : GPUSUM_OK;
+        error_set(err, err->status, "job %zu: %s", made, err->message);
+    return made < count ? err->status : GPUSUM_OK;
 }
 
 gpusum_status job_new_share(struct job **made, const gpusum_job *request, const struct parts *parts,
@@ -198,7 +217,7 @@ gpusum_status job_new_share(struct job **made, const gpusum_job *request, const 
     struct job *job = (struct job *)batch->jobs;
     if (accept_job(job, request, parts, blocks, err)) {
         batch_release(batch);
-        return GPUSUM_INVALID;
+        return err->status;
     }
     job->batch = batch;
     *made = job;
@@ -229,12 +248,8 @@ gpusum_status job_new_query(struct job **job, enum wire_operation operation, gpu
 
 static void release_arrays(struct job *job)
 {
-    for (unsigned i = 0; i <= job->spec.operands; i++) {
-        struct block *block = job->arrays[i].block;
-        job->arrays[i].block = NULL;
-        if (block)
-            block->uses--;
-    }
+    for (unsigned i = 0; i <= job->spec.operands; i++)
+        job_array_release(&job->arrays[i]);
 }
 
 void job_set_step(struct job *job, enum wire_operation operation, const struct job_array *array,
@@ -251,8 +266,28 @@ void job_set_step(struct job *job, enum wire_operation operation, const struct j
     job->arrays[0] = array ? *array : (struct job_array){0};
     if (job->arrays[0].block)
         job->arrays[0].block->uses++;
-    job->framing =
-        array && !block_is_shared(array->block) ? job_framing(job, false) : (struct framing){0};
+    job_note_framing(job);
+}
+
+void job_note_framing(struct job *job)
+{
+    const struct sum_spec *spec = &job->spec;
+    job->framing = (struct framing){0};
+    for (unsigned i = 0; i < spec->operands + wire_has_result(job->operation); i++) {
+        if (!block_is_shared(job->arrays[i].block)) {
+            job->framing.operands += i < spec->operands;
+            job->framing.result |= i == spec->operands;
+            job->framing.bytes += type_size(sum_type_of(spec, i));
+        }
+    }
+}
+
+bool job_is_on_gpu(const struct job *job)
+{
+    for (unsigned i = 0; i <= job->spec.operands; i++)
+        if (job->arrays[i].gpu)
+            return true;
+    return false;
 }
 
 struct framing job_framing(const struct job *job, bool shares_blocks)
@@ -303,7 +338,7 @@ void job_warn_of_unsafe_output(struct job *job)
 {
     const struct block *out = job_out(job)->block;
     char *text;
-    if (job->status && job->text && out && out->unsafe &&
+    if (job->status && job->text && out && out->unsafe && !out->is_scratch &&
         asprintf(&text,
                  "a worker may still write to the output's block, which may only be freed: %s",
                  job->text) >= 0) {

@@ -10,7 +10,16 @@
 struct job_array {
     char *data;
     struct block *block; /* or NULL */
+    struct gpu *gpu;     /* NULL in the host's memory, and only then may the CPU touch `data` */
 };
+
+/* Finds the block and the GPU of a caller's array of at least a byte, and waits until the caller's
+ * GPU work leaves it alone. `caller` is NULL if it says that the array is in the host's memory. */
+gpusum_status job_array_find(struct job_array *array, const void *data, size_t bytes,
+                             const gpusum_gpu *caller, struct blocks *blocks, gpusum_error *err);
+
+/* Lets go of its block. It may be called twice. */
+void job_array_release(struct job_array *array);
 
 /* Which of a request's arrays travel in frames. The others are in shared blocks. */
 struct framing {
@@ -93,7 +102,13 @@ static inline const struct job_array *job_out(const struct job *job)
     return &job->arrays[job->spec.operands];
 }
 
+/* Sets its `framing` from where its arrays are. */
+void job_note_framing(struct job *job);
+
 struct framing job_framing(const struct job *job, bool shares_blocks);
+
+/* Whether any of its arrays is. */
+bool job_is_on_gpu(const struct job *job);
 
 /* The bytes of one element of all its arrays. */
 size_t job_element_bytes(const struct job *job);

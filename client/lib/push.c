@@ -18,7 +18,7 @@ enum { MOST_STARTS = 16 };
 static gpusum_status check_request(const gpusum_push *request, struct wire_total *table,
                                    gpusum_error *err)
 {
-    if (request->reserved[0] || request->reserved[1])
+    if (request->reserved[0])
         return FAIL(err, GPUSUM_INVALID, "the reserved fields are not zero");
     if (!request->tensors)
         return FAIL(err, GPUSUM_INVALID, "the tensors are NULL");
@@ -26,6 +26,26 @@ static gpusum_status check_request(const gpusum_push *request, struct wire_total
     if (!isfinite(table->weight))
         return FAIL(err, GPUSUM_INVALID, "the weight is not a finite number");
     return request->who ? wire_set_name(table->who, request->who, "a contributor", err) : GPUSUM_OK;
+}
+
+/* Tensors that are not used as one array are copied one by one, each from where it is. */
+static gpusum_status find_gpus(struct push *push, const gpusum_gpu *caller, struct blocks *blocks,
+                               gpusum_error *err)
+{
+    const struct layout *layout = &push->layout;
+    if (caller && !(push->gpus = calloc(layout->count, sizeof(struct gpu *))))
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    for (size_t i = 0; (caller || blocks->any) && i < layout->count; i++) {
+        const gpusum_tensor *tensor = &layout->tensors[i];
+        struct job_array array = {0};
+        if (tensor->bytes &&
+            job_array_find(&array, tensor->data, tensor->bytes, caller, blocks, err))
+            return err->status;
+        job_array_release(&array);
+        if (caller)
+            push->gpus[i] = array.gpu;
+    }
+    return GPUSUM_OK;
 }
 
 static gpusum_status take_data(struct push *push, const gpusum_push *request, struct blocks *blocks,
@@ -42,12 +62,17 @@ static gpusum_status take_data(struct push *push, const gpusum_push *request, st
         end_to_end &=
             !tensor->bytes || (uintptr_t)tensor->data == (uintptr_t)start + tensor->offset;
     }
+    if (find_gpus(push, request->gpu, blocks, err))
+        return err->status;
     if (!end_to_end || !layout->bytes)
         return GPUSUM_OK;
-    /* Tensors that are neighbours by chance may be in several blocks, and are then copied. */
-    if (blocks->any && blocks_use(blocks, start, layout->bytes, &push->data.block, err))
-        return layout->count > 1 ? error_clear(err) : GPUSUM_INVALID;
-    push->data.data = start;
+    /* Tensors that are neighbours by chance may be in several blocks, or in several allocations on
+     * a GPU, and are then copied. */
+    struct job_array whole;
+    if (job_array_find(&whole, start, layout->bytes, request->gpu, blocks, err))
+        return layout->count > 1 ? error_clear(err) : err->status;
+    if (whole.block || !request->gpu || layout->count == 1)
+        push->data = whole;
     return GPUSUM_OK;
 }
 
@@ -107,6 +132,26 @@ gpusum_status push_new(struct job **made, const struct push_target *target,
     return GPUSUM_OK;
 }
 
+struct gpu *push_main_gpu(const struct push *push)
+{
+    const struct layout *layout = &push->layout;
+    struct gpu *first = NULL;
+    size_t bytes = 0;
+    for (size_t i = 0; push->gpus && i < layout->count; i++) {
+        first = first ? first : push->gpus[i];
+        bytes += first && push->gpus[i] == first ? layout->tensors[i].bytes : 0;
+    }
+    return bytes > layout->bytes / 2 ? first : NULL;
+}
+
+void push_move(struct job *job, struct job_array copy)
+{
+    struct push *push = job_push(job);
+    job_array_release(&push->data);
+    push->data = copy;
+    choose_first_step(job);
+}
+
 gpusum_status push_prepare(const struct job *job, size_t framed, bool shares_memory,
                            gpusum_error *err)
 {
@@ -123,8 +168,8 @@ gpusum_status push_prepare(const struct job *job, size_t framed, bool shares_mem
 }
 
 /* Any status but these would tell the lanes to do something else than fail the push. */
-static gpusum_status read_part(const struct push *push, size_t tensor, uint64_t offset, char *to,
-                               size_t bytes, gpusum_error *err)
+static gpusum_status call_reader(const struct push *push, size_t tensor, uint64_t offset, char *to,
+                                 size_t bytes, gpusum_error *err)
 {
     error_set(err, GPUSUM_SYSTEM, "the reader failed");
     gpusum_status status = push->read(push->context, tensor, offset, to, bytes, err);
@@ -132,6 +177,18 @@ static gpusum_status read_part(const struct push *push, size_t tensor, uint64_t 
         return GPUSUM_OK;
     return FAIL(err, status == GPUSUM_INVALID ? status : GPUSUM_SYSTEM, "%.*s",
                 (int)sizeof err->message, err->message);
+}
+
+static gpusum_status read_part(const struct push *push, size_t tensor, uint64_t offset, char *to,
+                               size_t bytes, gpusum_error *err)
+{
+    if (push->read)
+        return call_reader(push, tensor, offset, to, bytes, err);
+    const char *from = (const char *)push->layout.tensors[tensor].data + offset;
+    if (push->gpus && push->gpus[tensor])
+        return gpu_copy(push->gpus[tensor], to, from, bytes, err);
+    memcpy(to, from, bytes);
+    return GPUSUM_OK;
 }
 
 gpusum_status push_gather(const struct push *push, uint64_t offset, char *to, size_t bytes,
@@ -142,9 +199,7 @@ gpusum_status push_gather(const struct push *push, uint64_t offset, char *to, si
         const gpusum_tensor *tensor = &layout->tensors[layout->order[place]];
         uint64_t at = offset - tensor->offset;
         size_t some = MIN(bytes, tensor->bytes - at);
-        if (some && !push->read)
-            memcpy(to, (const char *)tensor->data + at, some);
-        else if (some && read_part(push, layout->order[place], at, to, some, err))
+        if (some && read_part(push, layout->order[place], at, to, some, err))
             return err->status;
         to += some;
         offset += some;
@@ -235,12 +290,12 @@ bool push_advance(struct job *job)
 
 void push_release(struct push *push)
 {
-    if (push->data.block)
-        push->data.block->uses--;
+    job_array_release(&push->data);
+    free(push->gpus);
     senders_give_back(push->senders, push->sender);
     layout_free(&push->layout);
     free(push->failure_text);
     push->failure_text = NULL;
-    push->data.block = NULL;
+    push->gpus = NULL;
     push->sender = NULL;
 }

@@ -20,6 +20,7 @@ struct push {
     struct sender *sender; /* NULL until it is first sent, so that a long batch needs only a few */
     struct layout layout;  /* with the caller's `data` */
     struct job_array data; /* if the tensors lie end to end as the layout has them; else NULLs */
+    struct gpu **gpus;     /* of each tensor; NULL unless the caller says that some may have one */
     gpusum_reader *read;
     void *context;
     unsigned starts;
@@ -44,6 +45,12 @@ static inline struct push *job_push(const struct job *job)
     return job->total && job->total->is_push ? CONTAINER_OF(job->total, struct push, request)
                                              : NULL;
 }
+
+/* The first GPU that its tensors are on, if that has over half of their bytes; or NULL. */
+struct gpu *push_main_gpu(const struct push *push);
+
+/* Has a push that has not started take its bytes from a copy, and takes over that block's use. */
+void push_move(struct job *job, struct job_array copy);
 
 /* For a lane that is about to send a chunk of it, of which `framed` bytes travel in frames. With
  * GPUSUM_EXPIRED it is too large for one request on that connection. */

@@ -50,10 +50,11 @@ static bool is_the_worker(int fd, const struct contact *contact)
     return peer.uid == contact->worker.uid && (!contact->path || peer.pid == contact->worker.pid);
 }
 
-static gpusum_status read_answer(int fd, struct wire_frame answer, gpusum_error *err)
+static gpusum_status read_answer(int fd, struct wire_frame answer, int *lent, gpusum_error *err)
 {
     char packet[WIRE_REPLY_SIZE + sizeof err->message];
-    ssize_t size = recv(fd, packet, sizeof packet, 0);
+    ssize_t size =
+        lent ? packet_receive(fd, packet, sizeof packet, lent) : recv(fd, packet, sizeof packet, 0);
     if (size <= 0)
         return FAIL(err, GPUSUM_TIMEOUT, "the worker hung up");
     struct wire_reply reply;
@@ -77,15 +78,20 @@ static gpusum_status ask(int fd, const struct contact *contact, struct session_r
         return FAIL(err, GPUSUM_DENIED, "cannot connect: %m");
     if (!is_the_worker(fd, contact))
         return FAIL(err, GPUSUM_DENIED, "another process answers");
-    unsigned char packet[WIRE_REQUEST_SIZE + WIRE_TOKEN_SIZE];
+    unsigned char packet[WIRE_REQUEST_SIZE + WIRE_TOKEN_SIZE + sizeof *request.loan];
+    size_t size = WIRE_REQUEST_SIZE + WIRE_TOKEN_SIZE;
     wire_encode_request(
         packet, &(struct wire_request){.operation = request.operation, .client = request.client});
     memcpy(packet + WIRE_REQUEST_SIZE, &contact->welcome.pass, WIRE_TOKEN_SIZE);
-    if (!packet_send(fd, packet, sizeof packet, request.memfd))
+    if (request.loan) {
+        memcpy(packet + size, request.loan, sizeof *request.loan);
+        size += sizeof *request.loan;
+    }
+    if (!packet_send(fd, packet, size, request.memfd))
         return FAIL(err, GPUSUM_TIMEOUT, "%m");
     if (!becomes_readable(fd, deadline, stop_fd))
         return FAIL(err, GPUSUM_TIMEOUT, "no answer within the timeout");
-    return read_answer(fd, request.answer, err);
+    return read_answer(fd, request.answer, request.lent, err);
 }
 
 gpusum_status session_open(int *opened, const struct contact *contact,

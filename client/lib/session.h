@@ -34,8 +34,10 @@ static inline nanos session_short_deadline(const struct settings *settings)
 struct session_request {
     enum wire_operation operation; /* one of the SESSION_ names */
     uint64_t client;
-    int memfd;                /* or -1 */
-    struct wire_frame answer; /* which must have just that size */
+    int memfd;                    /* or -1 */
+    struct wire_frame answer;     /* which must have just that size */
+    const struct wire_loan *loan; /* or NULL */
+    int *lent; /* with a loan: gets any descriptor in the answer, which the caller closes */
 };
 
 /* Sets `*socket` to the open session, unless it is NULL. GPUSUM_DENIED means that the worker cannot

@@ -60,10 +60,7 @@ static gpusum_status read_once(const struct snapshot *self, uint64_t offset,
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     job->total = &request;
     job_set_step(job, WIRE_READ, to, GPUSUM_U8, bytes);
-    dispatcher_run(self->total.dispatcher, job);
-    gpusum_status status = job_outcome(job, err);
-    job_free(job);
-    return status;
+    return dispatcher_finish(self->total.dispatcher, self->total.target.blocks, job, err);
 }
 
 /* A new snapshot of the same pushes has the same bytes. GPUSUM_EXPIRED means that there are more.
@@ -216,7 +213,7 @@ gpusum_status snapshot_take(gpusum_snapshot **taken, const struct total *total,
 }
 
 gpusum_status snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to, size_t bytes,
-                            gpusum_error *err)
+                            const gpusum_gpu *gpu, gpusum_error *err)
 {
     const struct snapshot *self = self_of(snapshot);
     if (!self->held)
@@ -230,11 +227,10 @@ gpusum_status snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to
                     bytes, offset, snapshot->size);
     struct blocks *blocks = self->total.target.blocks;
     struct job_array array = {.data = to};
-    if (bytes && blocks->any && blocks_use(blocks, to, bytes, &array.block, err))
-        return GPUSUM_INVALID;
+    if (bytes && job_array_find(&array, to, bytes, gpu, blocks, err))
+        return err->status;
     gpusum_status status = read_bytes(self, offset, &array, bytes, err);
-    if (array.block)
-        array.block->uses--;
+    job_array_release(&array);
     return explain(self, status, err);
 }
 

@@ -9,7 +9,7 @@ gpusum_status snapshot_take(gpusum_snapshot **snapshot, const struct total *tota
 
 /* Any number of threads may read. */
 gpusum_status snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to, size_t bytes,
-                            gpusum_error *err);
+                            const gpusum_gpu *gpu, gpusum_error *err);
 
 void snapshot_free(gpusum_snapshot *snapshot);
 

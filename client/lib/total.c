@@ -200,10 +200,7 @@ gpusum_status total_push(const struct total *total, const gpusum_push *push, gpu
     struct job *job;
     if (push_new(&job, &total->target, push, err))
         return err->status;
-    dispatcher_run(total->dispatcher, job);
-    gpusum_status status = job_outcome(job, err);
-    job_free(job);
-    return status;
+    return dispatcher_finish(total->dispatcher, total->target.blocks, job, err);
 }
 
 gpusum_status total_submit(const struct total *total, const gpusum_push *pushes, size_t count,

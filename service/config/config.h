@@ -20,6 +20,7 @@ struct strings {
 struct limits_config {
     size_t memory;        /* admitted requests and unread replies */
     size_t shared_memory; /* attached blocks */
+    size_t gpu_memory;    /* lent blocks */
     unsigned connections;
     nanos stall;  /* a client that reads nothing for this long is dropped */
     nanos drain;  /* from SIGTERM to the exit, at most */

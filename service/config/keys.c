@@ -29,6 +29,7 @@ static const struct setting settings[] = {
     KEY("pipeline.cpu_threads", COUNT, pipeline.cpu_threads, "0", 0, 256, 0),
     KEY("limits.memory", SIZE, limits.memory, "1GiB", LEAST_MEMORY, TIB, 0),
     KEY("limits.shared_memory", SIZE, limits.shared_memory, "16GiB", 0, 64 * TIB, 0),
+    KEY("limits.gpu_memory", SIZE, limits.gpu_memory, "8GiB", 0, 64 * TIB, 0),
     KEY("limits.connections", COUNT, limits.connections, "1024", 1, 65536, 0),
     KEY("limits.stall", TIME, limits.stall, "30s", 10 * MILLISECOND, HOUR, 0),
     KEY("limits.drain", TIME, limits.drain, "5s", 10 * MILLISECOND, HOUR, 0),

@@ -29,6 +29,14 @@ void gpu_release(int gpu);
 gpusum_status gpu_pin(int gpu, void *data, size_t size, gpusum_error *err);
 gpusum_status gpu_unpin(int gpu, void *data, size_t size, gpusum_error *err);
 
+/* Writes the 16 bytes that name a GPU in every process. */
+gpusum_status gpu_uuid(int gpu, unsigned char *uuid, gpusum_error *err);
+
+/* Zeroed GPU memory, and a descriptor by which another process can map it. The caller closes that.
+ * Whatever that process does, the memory stays valid here until gpu_take_back. Both are slow. */
+gpusum_status gpu_lend(int gpu, size_t size, char **data, int *fd, gpusum_error *err);
+void gpu_take_back(int gpu, char *data, size_t size);
+
 /* The most that pairs can get from the link: bytes a second of two copies in while one goes out. */
 gpusum_status gpu_link_limit(int gpu, double *rate, gpusum_error *err);
 

@@ -112,7 +112,8 @@ void queue_push(struct queue *queue, struct task_list *list, struct task *task)
 }
 
 /* Pieces shrink as the backlog runs out, so that all threads finish together. A device that has the
- * queue to itself shrinks them later, as it has no other to wait for. */
+ * queue to itself shrinks them later, as it has no other to wait for. A task that stays on a GPU
+ * has no copies to overlap, so more pieces would only cost more launches. */
 static uint64_t piece_length(const struct queue *queue, const struct device_setup *setup,
                              const struct task *task)
 {
@@ -121,7 +122,7 @@ static uint64_t piece_length(const struct queue *queue, const struct device_setu
     uint64_t bytes = MAX(queue->backlog / ways, setup->least_piece);
     uint64_t share = roundup(howmany(bytes, task_element_bytes(task)), PIECE_STEP);
     uint64_t left = task->count - task->issued;
-    if (left < share + share / 2)
+    if (left < share + share / 2 || task_stays_on_gpu(task))
         share = left;
     return MIN(share, setup->device->ops->capacity(setup, task));
 }

@@ -56,6 +56,36 @@ static inline const struct array *task_result(const struct task *task, unsigned 
     return index ? &task->copies[index - 1] : &task->out;
 }
 
+/* How many of its operands and results are in that kind of memory. */
+
+static inline unsigned task_operands_in(const struct task *task, enum array_memory memory)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; i < task->spec.operands; i++)
+        count += task->operands[i].memory == memory;
+    return count;
+}
+
+static inline unsigned task_results_in(const struct task *task, enum array_memory memory)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; i <= task->copy_count; i++)
+        count += task_result(task, i)->memory == memory;
+    return count;
+}
+
+static inline bool task_uses_gpu_memory(const struct task *task)
+{
+    return task_operands_in(task, IN_GPU_MEMORY) || task_results_in(task, IN_GPU_MEMORY);
+}
+
+/* Whether none of it crosses the link. */
+static inline bool task_stays_on_gpu(const struct task *task)
+{
+    return task_results_in(task, IN_GPU_MEMORY) == task->copy_count + 1 &&
+           task_operands_in(task, IN_GPU_MEMORY) == task->spec.operands;
+}
+
 /* Where a piece's part of one of its task's arrays starts. */
 static inline char *piece_start(const struct piece *piece, const struct array *array)
 {

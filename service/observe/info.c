@@ -67,6 +67,7 @@ char *info_text(const struct config *config, struct engine *engine, const struct
     json_object_set_new(info, "max_frame", json_integer(WIRE_MAX_FRAME));
     json_object_set_new(info, "memory", gauge_json(&stats->memory));
     json_object_set_new(info, "shared_memory", gauge_json(&stats->shared_memory));
+    json_object_set_new(info, "gpu_memory", gauge_json(&stats->gpu_memory));
     json_object_set_new(info, "resident_memory", gauge_json(&stats->resident_memory));
     json_object_set_new(info, "connections", gauge_json(&stats->connections));
     json_object_set_new(info, "channels", gauge_json(&stats->channels));

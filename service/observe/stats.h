@@ -35,7 +35,7 @@ struct totals_stats {
 
 struct stats {
     _Atomic enum worker_state state;
-    struct gauge memory, shared_memory, resident_memory; /* bytes */
+    struct gauge memory, shared_memory, gpu_memory, resident_memory; /* bytes */
     struct gauge connections, channels; /* the channels are among the connections */
     atomic_uint_fast64_t drops[DROP_REASON_COUNT];
     char before_groups[64];

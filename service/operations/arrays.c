@@ -13,7 +13,8 @@ static void release_blocks(const struct request_arrays *arrays)
 static void note_if_in_one_block(struct request_arrays *arrays)
 {
     unsigned count = arrays->operands, same = 0;
-    while (same < count && arrays->blocks[same] && arrays->blocks[same] == arrays->blocks[0])
+    while (same < count && arrays->items[same].memory == IN_BLOCK &&
+           arrays->blocks[same] == arrays->blocks[0])
         same++;
     for (unsigned i = 0; count > 1 && same == count && i < count; i++)
         arrays->items[i].memory = IN_PINNED_BUFFER;
@@ -31,11 +32,12 @@ static gpusum_status find_each(struct request_arrays *arrays, const struct wire_
         size_t bytes = wire->count * type_size(array->type);
         struct wire_place place = wire_place(wire, i);
         bool in_block = wire_token_set(&place.token);
-        array->memory = in_block ? IN_BLOCK : ops->frame_memory;
+        array->memory = ops->frame_memory;
         if (in_block) {
             if (blocks_hold(&arrays->operations->blocks, &place, bytes, &arrays->blocks[i],
                             &array->data, err))
                 return err->status;
+            array->memory = arrays->blocks[i]->mapping.on_gpu ? IN_GPU_MEMORY : IN_BLOCK;
         } else if (operand) {
             array->data = frame++->data;
         } else if (!(array->data = ops->result_room(arrays->request, bytes))) {
@@ -52,7 +54,7 @@ static gpusum_status check_overlap(struct block *const *blocks, const struct wir
 {
     unsigned last = wire->spec.operands;
     for (unsigned i = 0; blocks[last] && i < last; i++)
-        if (blocks[i] && blocks_are_one_file(blocks[i], blocks[last]) &&
+        if (blocks[i] && blocks_share_memory(blocks[i], blocks[last]) &&
             sum_clobbers(&wire->spec, i, wire->count, wire_place(wire, i).offset,
                          wire_place(wire, last).offset))
             return FAIL(err, GPUSUM_INVALID, "the result partly overlaps operand %u", i);
@@ -85,7 +87,7 @@ void arrays_answer(struct request_arrays *arrays, const gpusum_error *failure)
         if (failure->status != GPUSUM_DEVICE)
             release_blocks(arrays);
         operations_refuse(arrays->operations, arrays->request, failure);
-    } else if (out->memory == IN_BLOCK || !out->data) {
+    } else if (arrays->blocks[arrays->operands] || !out->data) {
         arrays_answer_with(arrays, (struct reply){.body = ""});
     } else {
         arrays_answer_with(arrays, (struct reply){.body = out->data, .size = arrays->result_bytes});

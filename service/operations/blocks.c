@@ -13,23 +13,30 @@ static int compare_tokens(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct wire_token));
 }
 
-void blocks_init(struct blocks *blocks, struct gauge *memory, int gpu)
+void blocks_init(struct blocks *blocks, struct stats *stats, int gpu)
 {
-    *blocks = (struct blocks){memory, gpu, .lock = PTHREAD_MUTEX_INITIALIZER,
-                              .released = PTHREAD_COND_INITIALIZER};
+    *blocks =
+        (struct blocks){&stats->shared_memory, &stats->gpu_memory, gpu,
+                        .lock = PTHREAD_MUTEX_INITIALIZER, .released = PTHREAD_COND_INITIALIZER};
 }
 
-gpusum_status blocks_attach(struct blocks *blocks, int memfd, struct block **attached,
-                            gpusum_error *err)
+static void close_mapping(const struct blocks *blocks, struct mapping *mapping)
+{
+    mapping_close(mapping, blocks->gpu, mapping->on_gpu ? blocks->gpu_memory : blocks->memory);
+}
+
+/* Takes over the mapping, even after a failure. */
+static gpusum_status add(struct blocks *blocks, struct mapping *mapping, struct block **added,
+                         gpusum_error *err)
 {
     struct block *block = malloc(sizeof *block);
-    if (!block)
+    if (!block) {
+        close_mapping(blocks, mapping);
         return FAIL(err, GPUSUM_LIMIT, "the worker is out of memory");
-    *block = (struct block){.blocks = blocks};
+    }
+    *block = (struct block){.blocks = blocks, .mapping = *mapping};
     gpusum_status status =
-        random_fill(&block->token, sizeof block->token, err)
-            ? GPUSUM_LIMIT
-            : mapping_open(&block->mapping, memfd, blocks->gpu, blocks->memory, err);
+        random_fill(&block->token, sizeof block->token, err) ? GPUSUM_LIMIT : GPUSUM_OK;
 
     pthread_mutex_lock(&blocks->lock);
     if (!status && !tsearch(block, &blocks->by_token, compare_tokens))
@@ -38,7 +45,31 @@ gpusum_status blocks_attach(struct blocks *blocks, int memfd, struct block **att
     if (status)
         block_detach(block);
     else
-        *attached = block;
+        *added = block;
+    return status;
+}
+
+gpusum_status blocks_attach(struct blocks *blocks, int memfd, struct block **block,
+                            gpusum_error *err)
+{
+    struct mapping mapping;
+    gpusum_status status = mapping_open(&mapping, memfd, blocks->gpu, blocks->memory, err);
+    return status ? status : add(blocks, &mapping, block, err);
+}
+
+gpusum_status blocks_lend(struct blocks *blocks, const struct wire_loan *loan, struct block **block,
+                          int *fd, gpusum_error *err)
+{
+    struct mapping mapping;
+    int lent;
+    gpusum_status status =
+        mapping_lend(&mapping, loan, blocks->gpu, blocks->gpu_memory, &lent, err);
+    if (status)
+        return status;
+    if ((status = add(blocks, &mapping, block, err)))
+        close(lent);
+    else
+        *fd = lent;
     return status;
 }
 
@@ -50,7 +81,7 @@ void block_detach(struct block *block)
     while (block->holds)
         pthread_cond_wait(&blocks->released, &blocks->lock);
     pthread_mutex_unlock(&blocks->lock);
-    mapping_close(&block->mapping, blocks->gpu, blocks->memory);
+    close_mapping(blocks, &block->mapping);
     free(block);
 }
 

@@ -1,4 +1,5 @@
-/* The clients' shared blocks, by token. Any thread may call these. */
+/* The clients' shared blocks, by token: host memory that they have brought, and GPU memory that
+ * they have been lent. Any thread may call these. */
 #ifndef SERVICE_OPERATIONS_BLOCKS_H
 #define SERVICE_OPERATIONS_BLOCKS_H
 
@@ -6,8 +7,9 @@
 #include "service/operations/mapping.h"
 
 struct blocks {
-    struct gauge *memory; /* limits.shared_memory */
-    int gpu;              /* to pin through, or -1 */
+    struct gauge *memory;     /* limits.shared_memory */
+    struct gauge *gpu_memory; /* limits.gpu_memory */
+    int gpu;                  /* to pin through and to lend from, or -1 */
     pthread_mutex_t lock;
     pthread_cond_t released;
     void *by_token;
@@ -20,11 +22,15 @@ struct block {
     unsigned holds; /* by requests; under the lock */
 };
 
-void blocks_init(struct blocks *blocks, struct gauge *memory, int gpu);
+void blocks_init(struct blocks *blocks, struct stats *stats, int gpu);
 
 /* Maps and pins a memfd, and gives it a token. This is slow. */
 gpusum_status blocks_attach(struct blocks *blocks, int memfd, struct block **block,
                             gpusum_error *err);
+
+/* The same for fresh GPU memory. The caller hands `*fd` to the client, and closes it. */
+gpusum_status blocks_lend(struct blocks *blocks, const struct wire_loan *loan, struct block **block,
+                          int *fd, gpusum_error *err);
 
 /* Withdraws the token, waits until no request holds the block, and frees it. This is slow. */
 void block_detach(struct block *block);
@@ -35,9 +41,10 @@ gpusum_status blocks_hold(struct blocks *blocks, const struct wire_place *place,
 
 void block_release(struct block *block);
 
-static inline bool blocks_are_one_file(const struct block *a, const struct block *b)
+static inline bool blocks_share_memory(const struct block *a, const struct block *b)
 {
-    return a->mapping.inode == b->mapping.inode;
+    return a == b ||
+           (!a->mapping.on_gpu && !b->mapping.on_gpu && a->mapping.inode == b->mapping.inode);
 }
 
 #endif

@@ -154,7 +154,7 @@ static bool withdraw_abandoned(struct meetings *meetings, struct meeting *meetin
 static bool fill_from_kept(struct meetings *meetings, struct part *part)
 {
     const struct meeting *idle = find(&meetings->idle_by_key, &part->wire, compare_keys);
-    if (!idle || idle->state != KEPT || !parts_agree(&idle->first, part) ||
+    if (!part->result || !idle || idle->state != KEPT || !parts_agree(&idle->first, part) ||
         idle->members[part->wire.rank] != part->wire.member)
         return false;
     memcpy(part->result, idle->result->data, part->result_bytes);

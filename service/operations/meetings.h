@@ -36,7 +36,7 @@ struct part {
     uint64_t count;
     struct sum_spec spec;
     const struct request *request;
-    void *result; /* where it wants that */
+    void *result; /* where it wants that; NULL on a GPU, where a kept one cannot go */
     size_t result_bytes;
 
     /* Called once unless the part is in a meeting that is summed, on any thread and under no lock.

@@ -26,7 +26,7 @@ gpusum_status operations_open(struct operations *operations, const struct config
         (struct operations){config, engine, stats, .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};
     list_init(&operations->queued_work);
     clients_init(&operations->clients, &stats->memory);
-    blocks_init(&operations->blocks, &stats->shared_memory, engine->devices.items[0].gpu);
+    blocks_init(&operations->blocks, stats, engine->devices.items[0].gpu);
     if (meetings_open(&operations->meetings, stats, err))
         return err->status;
     return totals_thread_open(&operations->totals, operations, err);

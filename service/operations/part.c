@@ -200,8 +200,9 @@ gpusum_status serve_part(struct operations *operations, struct request *request,
         free(self);
         return err->status;
     }
-    self->part = (struct part){*wire->part,     wire->count,         wire->spec,
-                               request,         self->items[1].data, self->arrays.result_bytes,
+    char *result = self->items[1].memory == IN_GPU_MEMORY ? NULL : self->items[1].data;
+    self->part = (struct part){*wire->part,     wire->count, wire->spec,
+                               request,         result,      self->arrays.result_bytes,
                                .answer = answer};
     meet(operations, &self->part);
     return GPUSUM_OK;

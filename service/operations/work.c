@@ -43,7 +43,10 @@ void work_start(struct work *work, struct task_list *list)
 {
     static const gpusum_error stopping = {GPUSUM_DRAINING,
                                           .message = "the worker is stopping; try another"};
-    if (engine_run_if_small(work->operations->engine, &work->task))
+    struct engine *engine = work->operations->engine;
+    if (task_uses_gpu_memory(&work->task)) /* totals and GPU blocks are all on the first */
+        work->task.device = &engine->devices.items[0];
+    if (engine_run_if_small(engine, &work->task))
         finish(work);
     else if (!enqueue(work, list))
         work->done(work, &stopping);

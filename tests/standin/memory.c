@@ -64,8 +64,10 @@ void memory_claim(const struct call *call, struct op *op, const char *what, unsi
         require_current(call, what, region->device);
         poison_up_to(region, (uintptr_t)pointer - region->start + bytes);
     }
-    if (!op->region_count || op->regions[op->region_count - 1] != region)
-        op->regions[op->region_count++] = region;
+    if (op->region_count && op->regions[op->region_count - 1] == region)
+        return;
+    REQUIRE(call, op->region_count < COUNT_OF(op->regions), "too many regions for the stand-in");
+    op->regions[op->region_count++] = region;
 }
 
 bool memory_in_use(int device)
@@ -132,7 +134,7 @@ static void give_back(enum memory kind, void *memory, size_t bytes)
 }
 
 /* Also on a failed GPU, so that a leak checker has nothing to say. */
-static cudaError_t drop(const char *name, enum memory kind, void *pointer)
+static cudaError_t forget(const char *name, enum memory kind, void *pointer, bool frees)
 {
     struct call call = call_begin(name);
     if (pointer || kind == MEMORY_REGISTERED) {
@@ -142,11 +144,17 @@ static cudaError_t drop(const char *name, enum memory kind, void *pointer)
         REQUIRE(&call, !region->users, "queued work still uses %p", pointer);
         if (kind == MEMORY_DEVICE)
             require_current(&call, "the memory", region->device);
-        give_back(kind, pointer, region->bytes);
+        if (frees)
+            give_back(kind, pointer, region->bytes);
         list_remove(&region->link);
         free(region);
     }
     return call_end(&call);
+}
+
+static cudaError_t drop(const char *name, enum memory kind, void *pointer)
+{
+    return forget(name, kind, pointer, true);
 }
 
 static cudaError_t allocate(const char *name, enum memory kind, void **pointer, size_t bytes)
@@ -168,6 +176,16 @@ static cudaError_t allocate(const char *name, enum memory kind, void **pointer, 
 cudaError_t cudaMalloc(void **pointer, size_t bytes)
 {
     return allocate(__func__, MEMORY_DEVICE, pointer, bytes);
+}
+
+void memory_note_mapped(void *pointer, size_t bytes)
+{
+    add("cuMemMap", MEMORY_DEVICE, pointer, bytes);
+}
+
+void memory_note_unmapped(void *pointer)
+{
+    forget("cuMemUnmap", MEMORY_DEVICE, pointer, false);
 }
 
 cudaError_t cudaFree(void *pointer)

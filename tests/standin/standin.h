@@ -62,7 +62,7 @@ struct op {
     bool fails, hangs;
     void (*run)(struct op *op);    /* without the lock, and not on a failed GPU; may be NULL */
     void (*finish)(struct op *op); /* with the lock; may be NULL */
-    struct region *regions[5];     /* in use until then */
+    struct region *regions[16];    /* in use until then */
     unsigned region_count;
 };
 
@@ -74,6 +74,10 @@ enum memory { MEMORY_DEVICE = 1, MEMORY_PINNED = 2, MEMORY_REGISTERED = 4 };
 /* Requires that the bytes lie in one region of those `kinds`, and adds it to the op's. */
 void memory_claim(const struct call *call, struct op *op, const char *what, unsigned kinds,
                   const void *pointer, size_t bytes);
+
+/* Makes memory that the driver has mapped known as the current GPU's, or no longer. */
+void memory_note_mapped(void *pointer, size_t bytes);
+void memory_note_unmapped(void *pointer);
 
 /* Whether any memory was allocated or registered with that GPU current, and is not yet freed. */
 bool memory_in_use(int device);

@@ -19,7 +19,7 @@ static void run_copy(struct op *op)
 {
     struct copy *copy = CONTAINER_OF(op, struct copy, op);
     if (copy->from)
-        memcpy(copy->to, copy->from, copy->bytes);
+        memmove(copy->to, copy->from, copy->bytes);
     else
         memset(copy->to, copy->fill, copy->bytes);
 }
@@ -28,12 +28,12 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaM
                             cudaStream_t stream)
 {
     const unsigned host = MEMORY_PINNED | MEMORY_REGISTERED;
-    bool in = kind == cudaMemcpyHostToDevice;
+    bool in = kind == cudaMemcpyHostToDevice, out = kind == cudaMemcpyDeviceToHost;
     struct copy copy = {.op.run = run_copy, .to = to, .from = from, .bytes = bytes};
     struct call call = call_begin(__func__);
     if (bytes) {
         memory_claim(&call, &copy.op, "the source", in ? host : MEMORY_DEVICE, from, bytes);
-        memory_claim(&call, &copy.op, "the target", in ? MEMORY_DEVICE : host, to, bytes);
+        memory_claim(&call, &copy.op, "the target", out ? host : MEMORY_DEVICE, to, bytes);
         stream_enqueue(&call, stream, &copy.op, sizeof copy);
     }
     return call_end(&call);

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "client/lib/interruption.h"
+#include "client/lib/scratch.h"
 #include "common/error.h"
 
 gpusum_status dispatcher_open(struct dispatcher *dispatcher, const struct settings *settings,
@@ -46,4 +47,17 @@ void dispatcher_run(struct dispatcher *dispatcher, struct job *job)
         lane_drive(lane, job);
     scheduler_await(&dispatcher->scheduler, job);
     pthread_cond_destroy(&done);
+}
+
+gpusum_status dispatcher_finish(struct dispatcher *dispatcher, struct blocks *blocks,
+                                struct job *job, gpusum_error *err)
+{
+    struct scratch scratch = {.blocks = blocks};
+    gpusum_status status = scratch_move_job(&scratch, job, err);
+    if (!status) {
+        dispatcher_run(dispatcher, job);
+        status = job_outcome(job, err);
+    }
+    job_free(job);
+    return scratch_finish(&scratch, status, err);
 }

@@ -23,4 +23,8 @@ void dispatcher_close(struct dispatcher *dispatcher);
 /* Blocks until the job has its outcome. */
 void dispatcher_run(struct dispatcher *dispatcher, struct job *job);
 
+/* Runs a job on a caller's arrays, wherever they are, frees it, and gives its outcome. */
+gpusum_status dispatcher_finish(struct dispatcher *dispatcher, struct blocks *blocks,
+                                struct job *job, gpusum_error *err);
+
 #endif

@@ -35,7 +35,7 @@ static void succeed(struct lane *lane, struct chunk *chunk, const struct incomin
     error_clear(&outcome);
     char *text = NULL;
     if (chunk_framing(chunk).result)
-        chunk_scatter(chunk, incoming->body.data);
+        chunk_scatter(chunk, incoming->body.data, &outcome);
     else if (chunk->jobs[0]->total && incoming->body.size)
         memcpy(&chunk->jobs[0]->total->facts, incoming->body.data, incoming->body.size);
     if (operation == WIRE_INFO && !(text = strndup(incoming->body.data, incoming->body.size)))

@@ -46,6 +46,20 @@ gpusum_status gpu_unpin(int gpu, void *data, size_t size, gpusum_error *err)
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
 
+gpusum_status gpu_uuid(int gpu, unsigned char *uuid, gpusum_error *err)
+{
+    return FAIL(err, GPUSUM_DEVICE, WHY);
+}
+
+gpusum_status gpu_lend(int gpu, size_t size, char **data, int *fd, gpusum_error *err)
+{
+    return FAIL(err, GPUSUM_DEVICE, WHY);
+}
+
+void gpu_take_back(int gpu, char *data, size_t size)
+{
+}
+
 gpusum_status gpu_link_limit(int gpu, double *rate, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);

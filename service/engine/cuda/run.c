@@ -1,5 +1,5 @@
 /* One piece through a GPU: stage, H2D, kernel, D2H, unstage. A copy takes only the first two steps,
- * or the last two. */
+ * or the last two. An array that is on the GPU already is used where it is. */
 #include "service/engine/cuda/setup.h"
 
 #include <sched.h>
@@ -21,6 +21,10 @@ enum { SPIN_WITH_PIECES = 4 };
 #define DIRECT_UP_TO (24 * MIB)
 enum { DIRECT_WITH_PIECES = 2, DIRECT_ALIGNMENT = 16 };
 
+/* A piece that stays on the GPU needs no buffer. It is cut only so that other clients get their
+ * turn, which at this size comes within a millisecond or so. */
+#define MOST_ON_GPU GIB
+
 /* A piece on its way. */
 struct piece_run {
     struct gpu_setup *gpu;
@@ -30,6 +34,7 @@ struct piece_run {
     const struct task *task;
     size_t offsets[GPUSUM_MAX_OPERANDS]; /* of each operand in the slot and in the staging buffer */
     size_t out_bytes;
+    char *sum; /* where on the GPU the kernel leaves it */
     bool polled, tracing;
     enum mark first_step, last_step; /* that it takes on the stream, by the marks before them */
 };
@@ -39,26 +44,27 @@ static bool is_staged(const struct array *array)
     return array->memory == IN_ORDINARY_MEMORY;
 }
 
+static bool is_on_gpu(const struct array *array)
+{
+    return array->memory == IN_GPU_MEMORY;
+}
+
 static bool stages_operands(const struct task *task)
 {
-    for (unsigned i = 0; i < task->spec.operands; i++)
-        if (is_staged(&task->operands[i]))
-            return true;
-    return false;
+    return task_operands_in(task, IN_ORDINARY_MEMORY);
 }
 
 static bool stages_results(const struct task *task)
 {
-    for (unsigned i = 0; i <= task->copy_count; i++)
-        if (is_staged(task_result(task, i)))
-            return true;
-    return false;
+    return task_results_in(task, IN_ORDINARY_MEMORY);
 }
 
 uint64_t gpu_capacity(const struct device_setup *setup, const struct task *task)
 {
     const struct gpu_setup *gpu = CONTAINER_OF(setup, const struct gpu_setup, setup);
     const struct sum_spec *spec = &task->spec;
+    if (task_stays_on_gpu(task))
+        return roundup(MOST_ON_GPU / task_element_bytes(task), OPERAND_ALIGNMENT);
     size_t in = stages_operands(task) ? gpu->stage_in : gpu->slot_in;
     size_t out = stages_results(task) ? gpu->stage_out : gpu->slot_out;
     /* Either each operand has an equal part, or the count is one that needs no padding. */
@@ -111,10 +117,13 @@ static gpusum_status copy_in(const struct piece_run *run, gpusum_error *err)
     const struct sum_spec *spec = &run->task->spec;
     struct slot *slot = run->slot;
     struct cuda_operand *table = run->staging->table;
-    for (unsigned i = 0; i < spec->operands; i++)
-        table[i] = (struct cuda_operand){
-            {slot->in + run->offsets[i], run->task->operands[i].type, IN_GPU_MEMORY},
-            spec->weights ? spec->weights[i] : 1};
+    for (unsigned i = 0; i < spec->operands; i++) {
+        const struct array *operand = &run->task->operands[i];
+        char *data =
+            is_on_gpu(operand) ? piece_start(run->piece, operand) : slot->in + run->offsets[i];
+        table[i] = (struct cuda_operand){{data, operand->type, IN_GPU_MEMORY},
+                                         spec->weights ? spec->weights[i] : 1};
+    }
     size_t table_size = spec->operands * sizeof *table;
     if (!sum_is_pair(spec) && memcmp(slot->last_table, table, table_size) != 0) {
         memcpy(slot->last_table, table, table_size);
@@ -124,6 +133,8 @@ static gpusum_status copy_in(const struct piece_run *run, gpusum_error *err)
     struct cuda_copy copies[GPUSUM_MAX_OPERANDS];
     unsigned count = 0;
     for (unsigned first = 0, last = 0; first < spec->operands; first = ++last) {
+        if (is_on_gpu(&run->task->operands[first]))
+            continue;
         while (joins_next(run, last))
             last++;
         copies[count++] =
@@ -141,12 +152,17 @@ static gpusum_status copy_out(const struct piece_run *run, gpusum_error *err)
     const struct slot *slot = run->slot;
     struct cuda_copy copies[GPUSUM_MAX_OPERANDS + 1];
     unsigned count = 0;
-    for (unsigned i = 0; i <= task->copy_count; i++)
-        if (!is_staged(task_result(task, i)))
-            copies[count++] = (struct cuda_copy){piece_start(run->piece, task_result(task, i)),
-                                                 slot->out, run->out_bytes};
+    for (unsigned i = 0; i <= task->copy_count; i++) {
+        const struct array *result = task_result(task, i);
+        char *to = piece_start(run->piece, result);
+        if (is_on_gpu(result) && to != run->sum)
+            CUDA_TRY(cudaMemcpyAsync(to, run->sum, run->out_bytes, cudaMemcpyDeviceToDevice,
+                                     slot->stream));
+        else if (!is_on_gpu(result) && !is_staged(result))
+            copies[count++] = (struct cuda_copy){to, run->sum, run->out_bytes};
+    }
     if (stages_results(task))
-        copies[count++] = (struct cuda_copy){run->staging->out, slot->out, run->out_bytes};
+        copies[count++] = (struct cuda_copy){run->staging->out, run->sum, run->out_bytes};
     CUDA_TRY(copy_many_pinned(copies, count, cudaMemcpyDeviceToHost, slot->stream));
     return GPUSUM_OK;
 }
@@ -179,7 +195,7 @@ static bool choose_direct(const struct piece_run *run, unsigned pieces_on_gpu, s
 {
     const struct task *task = run->task;
     if (!sum_is_pair(&task->spec) || task->copy_count || pieces_on_gpu > DIRECT_WITH_PIECES ||
-        task->count * task_element_bytes(task) > DIRECT_UP_TO)
+        task->count * task_element_bytes(task) > DIRECT_UP_TO || task_uses_gpu_memory(task))
         return false;
     struct cuda_operand *pair = run->staging->table;
     pair[0] = pair[1] = (struct cuda_operand){.array.type = task->spec.type};
@@ -203,8 +219,9 @@ static gpusum_status enqueue_sum(struct piece_run *run, unsigned pieces_on_gpu, 
     bool direct = choose_direct(run, pieces_on_gpu, &arrays.out);
     run->first_step = direct ? MARK_COPIED_IN : MARK_START;
     run->last_step = direct ? MARK_COPIED_IN : MARK_SUMMED;
+    run->sum = is_on_gpu(&run->task->out) ? piece_start(run->piece, &run->task->out) : slot->out;
     if (!direct)
-        arrays.out = (struct array){slot->out, arrays.out.type, IN_GPU_MEMORY};
+        arrays.out = (struct array){run->sum, arrays.out.type, IN_GPU_MEMORY};
     CUDA_TRY(record_mark(run, MARK_START));
     if (!direct && copy_in(run, err))
         return GPUSUM_DEVICE;
@@ -218,10 +235,14 @@ static gpusum_status enqueue_copy(struct piece_run *run, gpusum_error *err)
 {
     const struct task *task = run->task;
     cudaStream_t stream = run->slot->stream;
-    bool inward = task->out.memory == IN_GPU_MEMORY;
+    bool inward = is_on_gpu(&task->out);
     run->first_step = run->last_step = inward ? MARK_START : MARK_SUMMED;
     CUDA_TRY(record_mark(run, MARK_START));
-    if (inward)
+    if (task_stays_on_gpu(task))
+        CUDA_TRY(cudaMemcpyAsync(piece_start(run->piece, &task->out),
+                                 piece_start(run->piece, task->operands), run->out_bytes,
+                                 cudaMemcpyDeviceToDevice, stream));
+    else if (inward)
         CUDA_TRY(copy_pinned(piece_start(run->piece, &task->out), pinned_operand(run, 0),
                              operand_bytes(run, 0), cudaMemcpyHostToDevice, stream));
     CUDA_TRY(record_mark(run, MARK_COPIED_IN));
@@ -238,7 +259,8 @@ static gpusum_status enqueue(struct piece_run *run, unsigned pieces_on_gpu, gpus
                                      : enqueue_sum(run, pieces_on_gpu, err))
         return GPUSUM_DEVICE;
     run->polled = !run->tracing && pieces_on_gpu <= SPIN_WITH_PIECES &&
-                  run->piece->count * task_element_bytes(run->task) <= SPIN_UP_TO;
+                  (run->piece->count * task_element_bytes(run->task) <= SPIN_UP_TO ||
+                   task_stays_on_gpu(run->task));
     CUDA_TRY(run->polled ? cudaEventRecord(run->staging->polled, run->slot->stream)
                          : record_mark(run, MARK_DONE));
     return GPUSUM_OK;

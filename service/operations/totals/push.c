@@ -54,6 +54,8 @@ static gpusum_status answer(struct total_call *call, const struct standing *push
 static gpusum_status read_layout(const struct total_call *call, struct layout *layout,
                                  gpusum_error *err)
 {
+    if (call->operation == WIRE_BEGIN && call->items->memory == IN_GPU_MEMORY)
+        return FAIL(err, GPUSUM_INVALID, "a layout cannot be in a GPU block");
     if (call->operation == WIRE_BEGIN)
         return layout_check_size(call->count, err)
                    ? GPUSUM_LIMIT

@@ -25,8 +25,9 @@ struct session {
     struct link link;
     int socket;
     int process; /* readable once the client's process has ended; or -1 */
-    int memfd;
-    bool needs_pass;
+    int memfd;   /* that it brought, or that it is to be given; or -1 */
+    bool needs_pass, borrows;
+    struct wire_loan loan; /* if it borrows */
     struct wire_request request;
     struct block *block;
     bool leaving;
@@ -80,7 +81,8 @@ static bool answer(const struct session *session, gpusum_status status, const vo
     unsigned char packet[WIRE_REPLY_SIZE + sizeof((gpusum_error){0}.message)];
     wire_encode_reply(packet, &(struct wire_reply){.status = status, .id = session->request.id});
     memcpy(packet + WIRE_REPLY_SIZE, body, size);
-    return packet_send(session->socket, packet, WIRE_REPLY_SIZE + size, -1);
+    return packet_send(session->socket, packet, WIRE_REPLY_SIZE + size,
+                       session->borrows && !status ? session->memfd : -1);
 }
 
 static void refuse(const struct session *session, const gpusum_error *err)
@@ -128,11 +130,19 @@ static bool keep(struct session *session)
     return kept;
 }
 
+static gpusum_status make_block(struct session *session, gpusum_error *err)
+{
+    struct blocks *blocks = session->sessions->blocks;
+    return session->borrows
+               ? blocks_lend(blocks, &session->loan, &session->block, &session->memfd, err)
+               : blocks_attach(blocks, session->memfd, &session->block, err);
+}
+
 /* The room of a client that has just closed counts as free, so this waits for it if need be. */
 static gpusum_status attach_block(struct session *session, gpusum_error *err)
 {
     struct sessions *sessions = session->sessions;
-    gpusum_status status = blocks_attach(sessions->blocks, session->memfd, &session->block, err);
+    gpusum_status status = make_block(session, err);
     if (status != GPUSUM_LIMIT)
         return status;
     nanos deadline = clock_now() + WAIT_FOR_ROOM;
@@ -140,7 +150,7 @@ static gpusum_status attach_block(struct session *session, gpusum_error *err)
     while (sessions->leaving && cond_wait_until(&sessions->settled, &sessions->lock, deadline))
         ;
     pthread_mutex_unlock(&sessions->lock);
-    return blocks_attach(sessions->blocks, session->memfd, &session->block, err);
+    return make_block(session, err);
 }
 
 static void *attach(void *arg)
@@ -153,9 +163,9 @@ static void *attach(void *arg)
         refuse(session, &err);
         return finish(session);
     }
+    bool told = answer(session, GPUSUM_OK, &session->block->token, sizeof session->block->token);
     close(session->memfd);
     session->memfd = -1;
-    bool told = answer(session, GPUSUM_OK, &session->block->token, sizeof session->block->token);
     return told && keep(session) ? NULL : finish(session);
 }
 
@@ -212,9 +222,18 @@ static gpusum_status check_pass(const struct session *session, const unsigned ch
 static gpusum_status read_packet(struct session *session, unsigned char *packet, size_t size,
                                  gpusum_error *err)
 {
+    session->borrows = size == WIRE_REQUEST_SIZE + WIRE_TOKEN_SIZE + sizeof session->loan;
+    if (session->borrows) {
+        size -= sizeof session->loan;
+        memcpy(&session->loan, packet + size, sizeof session->loan);
+    }
     bool has_pass = size == WIRE_REQUEST_SIZE + WIRE_TOKEN_SIZE;
     struct wire_frame header = {packet, has_pass ? WIRE_REQUEST_SIZE : size};
     gpusum_status status = wire_decode_request(&session->request, &header, 1, NULL, err);
+    if (!status && session->borrows &&
+        (session->request.operation != SESSION_BLOCK || session->memfd >= 0))
+        return FAIL(err, GPUSUM_INVALID,
+                    "asking for a GPU block takes a ping header and no descriptor");
     return status ? status : check_pass(session, packet + header.size, size - header.size, err);
 }
 
@@ -261,13 +280,14 @@ static void take_packet(struct session *session)
     gpusum_error err;
     gpusum_status status = read_packet(session, packet, (size_t)size, &err);
     enum wire_operation operation = session->request.operation;
-    bool brings_memory =
-        session->memfd >= 0 && (operation == SESSION_BLOCK || operation == SESSION_CHANNEL);
+    bool has_memory =
+        session->borrows ||
+        (session->memfd >= 0 && (operation == SESSION_BLOCK || operation == SESSION_CHANNEL));
     if (!status)
-        status = brings_memory ? take_memory(session, &err) : answer_without_memory(session, &err);
+        status = has_memory ? take_memory(session, &err) : answer_without_memory(session, &err);
     if (status)
         refuse(session, &err);
-    if (status || !brings_memory)
+    if (status || !has_memory)
         free_session(session);
 }
 

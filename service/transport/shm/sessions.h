@@ -1,7 +1,8 @@
 /* The Unix sockets on which clients of this host hand over memory. "Shared memory" in
  * docs/protocol.md has the dialogue.
  *
- * A session is one connection, with the block or the channel that it brought. It lasts until the
+ * A session is one connection, with the block or the channel that it brought, or the GPU block that
+ * it was lent. It lasts until the
  * client hangs up or its process ends. Our end closes only once the memory is out of use, which
  * tells the client that nothing writes to it any more.
  *

@@ -102,6 +102,9 @@ static gpusum_status write_arrays(struct shm_connection *self, unsigned index,
     const struct sum_spec *spec = &request->spec;
     struct channel_tables *tables = &self->memory->tables[index];
     struct framing framing = chunk_framing(chunk);
+    if (request->part && framing.bytes && chunk->count > capacity(spec, framing))
+        return FAIL(err, GPUSUM_LOST,
+                    "the worker that lent the GPU block has gone in the middle of the all-reduce");
     if (framing.operands < spec->operands || framing.result < wire_has_result(request->operation)) {
         request->places = tables->places;
         if (write_places(self->connection.route, chunk, tables->places, deadline, err))

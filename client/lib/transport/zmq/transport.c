@@ -22,6 +22,7 @@ enum { CUT_HANDSHAKES_TO_BLAME_KEY = 4 };
  * costs more than filling them, so they are kept. */
 struct pack_buffer {
     struct link link;
+    size_t size;
     char bytes[];
 };
 
@@ -67,15 +68,18 @@ static uint64_t capacity(const struct sum_spec *spec, struct framing framing)
     return WIRE_MAX_FRAME / type_size(spec->out_type);
 }
 
-static struct pack_buffer *take_buffer(struct zmq_connection *self)
+static struct pack_buffer *take_buffer(struct zmq_connection *self, size_t size)
 {
-    struct pack_buffer *buffer;
-    if (list_empty(&self->spare_buffers)) {
-        buffer = malloc(sizeof *buffer +
-                        2 * MAX(self->connection.route->settings->chunk_size, CUT_STEP));
-    } else {
+    struct pack_buffer *buffer = NULL;
+    if (!list_empty(&self->spare_buffers)) {
         buffer = CONTAINER_OF(self->spare_buffers.prev, struct pack_buffer, link);
         list_remove(&buffer->link);
+    }
+    if (!buffer || buffer->size < size) {
+        free(buffer);
+        size = MAX(size, 2 * self->connection.route->settings->chunk_size);
+        if ((buffer = malloc(sizeof *buffer + size)))
+            buffer->size = size;
     }
     if (buffer)
         list_append(&self->used_buffers, &buffer->link);
@@ -89,11 +93,13 @@ static void give_back(void *data, void *hint)
     chunk->lent--;
 }
 
-static void send_operand(void *socket, struct chunk *chunk, unsigned index, bool more)
+static size_t operand_bytes(const struct chunk *chunk, unsigned index)
 {
-    size_t bytes = chunk->count * type_size(sum_type_of(&chunk->jobs[0]->spec, index));
-    struct pack_buffer *buffer = chunk->buffer;
-    char *data = buffer ? buffer->bytes + index * bytes : chunk_start(chunk, index);
+    return chunk->count * type_size(sum_type_of(&chunk->jobs[0]->spec, index));
+}
+
+static void send_operand(void *socket, struct chunk *chunk, char *data, size_t bytes, bool more)
+{
     zmq_msg_t frame;
     if (bytes >= LEND_FROM && zmq_msg_init_data(&frame, data, bytes, give_back, chunk) == 0) {
         chunk->lent++;
@@ -112,17 +118,28 @@ static void spare_buffer(struct zmq_connection *self, struct pack_buffer *buffer
 static gpusum_status gather(struct zmq_connection *self, struct chunk *chunk, gpusum_error *err)
 {
     const struct sum_spec *spec = &chunk->jobs[0]->spec;
-    struct pack_buffer *buffer = chunk->buffer = take_buffer(self);
+    struct pack_buffer *buffer = chunk->buffer =
+        take_buffer(self, chunk->count * sum_operand_bytes(spec));
     if (!buffer)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    for (unsigned i = 0; i < spec->operands; i++) {
-        if (chunk_gather(chunk, i, buffer->bytes + i * chunk->count * type_size(spec->type), true,
-                         err)) {
+    char *to = buffer->bytes;
+    for (unsigned i = 0; i < spec->operands; to += operand_bytes(chunk, i++)) {
+        if (chunk_gather(chunk, i, to, true, err)) {
             spare_buffer(self, buffer);
             return err->status;
         }
     }
     return GPUSUM_OK;
+}
+
+static void send_operands(void *socket, struct chunk *chunk)
+{
+    struct pack_buffer *buffer = chunk->buffer;
+    unsigned operands = chunk->jobs[0]->spec.operands;
+    size_t offset = 0;
+    for (unsigned i = 0; i < operands; offset += operand_bytes(chunk, i++))
+        send_operand(socket, chunk, buffer ? buffer->bytes + offset : chunk_start(chunk, i),
+                     operand_bytes(chunk, i), i + 1 < operands);
 }
 
 static gpusum_status send_request(struct connection *connection, const struct wire_request *request,
@@ -144,8 +161,8 @@ static gpusum_status send_request(struct connection *connection, const struct wi
         zmqx_send_copy(socket, table.data, table.size, spec->operands > 0);
     if (spec->types)
         zmqx_send_copy(socket, spec->types, spec->operands, true);
-    for (unsigned i = 0; chunk && i < spec->operands; i++)
-        send_operand(socket, chunk, i, i + 1 < spec->operands);
+    if (chunk)
+        send_operands(socket, chunk);
     return GPUSUM_OK;
 }
 

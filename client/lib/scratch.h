@@ -1,0 +1,24 @@
+/* A worker touches no GPU memory but its own. So a blocking call copies large GPU arrays to a
+ * scratch block that the worker has lent, runs its job there, and copies the result back. None of
+ * that crosses the link. With no such block, the lanes copy the arrays through the host instead. */
+#ifndef CLIENT_SCRATCH_H
+#define CLIENT_SCRATCH_H
+
+#include "client/lib/job.h"
+
+/* It starts zeroed but for `blocks`. */
+struct scratch {
+    struct blocks *blocks;
+    struct block *block;    /* NULL if the job stays where it is */
+    struct job_array out;   /* the caller's, if the result has moved */
+    struct gpu_copy result; /* back to there */
+};
+
+/* Moves the arrays of a job that has not started, if that is worth it. scratch_finish must follow,
+ * even after a failure. */
+gpusum_status scratch_move_job(struct scratch *scratch, struct job *job, gpusum_error *err);
+
+/* Copies the result back if the job's `outcome` is good, and gives the outcome of the whole. */
+gpusum_status scratch_finish(struct scratch *scratch, gpusum_status outcome, gpusum_error *err);
+
+#endif
