@@ -56,12 +56,21 @@ class Peer:
     result: Callable[[Array], Array] | None = None
 
 
+def make_lines(folder: Path, size: int) -> None:
+    np.zeros(8 * size, np.int64).tofile(folder / "lines")
+
+
+def is_timed_enough(times: list[float]) -> bool:
+    """The first round is only a warm-up."""
+    return len(times) > LEAST_ROUNDS and (sum(times[1:]) >= SECONDS or len(times) >= MOST_ROUNDS)
+
+
 def time_work(process: Process, peer: Peer, work: str) -> None:
     to_all, count = work.startswith("all:"), int(work.split(":")[1]) // 4
     pattern = np.resize(np.arange(1, 1000, dtype=np.float32), count)  # exact in any order
     operand, out = pattern * (process.rank + 1), np.empty_like(pattern)
     times: list[float] = []
-    while len(times) <= LEAST_ROUNDS or (sum(times[1:]) < SECONDS and len(times) < MOST_ROUNDS):
+    while not is_timed_enough(times):
         np.copyto(out, operand)
         process.barrier()
         start = time.perf_counter_ns()
@@ -166,16 +175,15 @@ def script(most_bytes: int) -> Callable[[Process], Peer]:
     return start
 
 
-def fork_all(folder: Path, start: Callable[[Process], Peer], size: int, works: list[str]) -> None:
+def fork_all(folder: Path, main: Callable[[Process], None], size: int, servers: int = 0) -> None:
+    """Exits once the first `size` processes have."""
+
     def run(rank: int) -> None:
-        process = Process(folder, rank, size)
-        peer = start(process)
-        for work in works:
-            time_work(process, peer, work)
+        main(Process(folder, rank, size))
         os._exit(0)
 
     context = multiprocessing.get_context("fork")
-    count = size + (start is parameter_server)
+    count = size + servers
     children = [context.Process(target=run, args=[rank], daemon=True) for rank in range(count)]
     for child in children:
         child.start()
@@ -186,6 +194,15 @@ def fork_all(folder: Path, start: Callable[[Process], Peer], size: int, works: l
     sys.exit(any(child.exitcode for child in children))
 
 
+def time_peer(folder: Path, start: Callable[[Process], Peer], size: int, works: list[str]) -> None:
+    def take_part(process: Process) -> None:
+        peer = start(process)
+        for work in works:
+            time_work(process, peer, work)
+
+    fork_all(folder, take_part, size, servers=start is parameter_server)
+
+
 def main() -> None:
     name, size, works = sys.argv[1], int(sys.argv[2]), sys.argv[3:]
     if name == "mpi-process":
@@ -193,7 +210,7 @@ def main() -> None:
     os.environ.update(GLOO_SOCKET_IFNAME="lo", TP_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
     os.environ.update(OMP_NUM_THREADS="1")
     with tempfile.TemporaryDirectory() as folder:
-        np.zeros(8 * size, np.int64).tofile(f"{folder}/lines")
+        make_lines(Path(folder), size)
         if name == "mpi":
             allowed = {f"OMPI_ALLOW_RUN_AS_ROOT{end}": "1" for end in ("", "_CONFIRM")}
             command = ["mpiexec", "-n", str(size), sys.executable, __file__, "mpi-process"]
@@ -201,10 +218,10 @@ def main() -> None:
             sys.exit(os.spawnvpe(os.P_WAIT, "mpiexec", [*command, *sys.argv[2:]], environment))
         if name == "script":
             most = max(int(work.split(":")[1]) for work in works)
-            fork_all(Path(folder), script(max(most, 4 * STRIPE * 2 * size)), size, works)
+            time_peer(Path(folder), script(max(most, 4 * STRIPE * 2 * size)), size, works)
         import torch.distributed  # noqa: F401  (once, before the forks)
 
-        fork_all(Path(folder), gloo if name == "gloo" else parameter_server, size, works)
+        time_peer(Path(folder), gloo if name == "gloo" else parameter_server, size, works)
 
 
 if __name__ == "__main__":

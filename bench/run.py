@@ -91,6 +91,13 @@ def ddp(plan: Plan) -> Results:
     return training(plan)
 
 
+def gpu_arrays(plan: Plan) -> Results:
+    """All-reduce of CUDA tensors beside gloo, and a pair in GPU blocks."""
+    from gpu_arrays import targets
+
+    return targets(plan)
+
+
 def stacks(plan: Plan) -> Results:
     """The command on a stack of 10,000 frames, beside NumPy on a memory map."""
     from files import stack_cases
@@ -116,6 +123,7 @@ SECTIONS: dict[str, Callable[[Plan], Results]] = {
     "python": python,
     "state-dict": state_dict,
     "ddp": ddp,
+    "gpu-arrays": gpu_arrays,
     "curve": costs.curve,
     "metrics": costs.metrics,
     "types": sweep.types,

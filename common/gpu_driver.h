@@ -66,8 +66,9 @@ struct cu_access {
 
 /* It may be used once gpu_driver_load has succeeded. */
 extern struct gpu_driver {
-#define X(name, suffix, parameters) int(*name) parameters; /* NOLINT(bugprone-macro-parentheses)   \
-                                                            */
+#define X(name, suffix, parameters)                                                                \
+    int(*name) parameters; /* NOLINT(bugprone-macro-parentheses)                                   \
+                            */
     GPU_DRIVER_FUNCTIONS(X)
 #undef X
 } gpu_driver;

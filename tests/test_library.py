@@ -153,7 +153,6 @@ def test_many_threads_on_one_client(worker, connect):
         ({"out": None}, "NULL"),
         ({"count": 2**62}, "count|elements"),
         ({"count": 2**64 - 1}, "count|elements"),
-        ({"reserved": (1,)}, "reserved"),
         ({"weights": (c.c_double * 2)(1, np.nan)}, "weight"),
         ({"weights": (c.c_double * 2)(1, -1), "mean": True}, "zero"),
         ({"operands": (c.c_void_p * 2)(64, 64), "operand_count": 2}, "pair|both|either"),

@@ -48,7 +48,7 @@ class Job(c.Structure):
         ("mean", c.c_bool),
         ("overflow", c.c_int),
         ("types", c.POINTER(c.c_int)),
-        ("reserved", c.c_uint64 * 1),
+        ("gpu", c.c_void_p),
     )
 
 
@@ -84,7 +84,8 @@ class Push(c.Structure):
         ("metadata", c.c_char_p),
         ("read", READER),
         ("context", c.c_void_p),
-        ("reserved", c.c_uint64 * 2),
+        ("gpu", c.c_void_p),
+        ("reserved", c.c_uint64 * 1),
     )
 
 

@@ -3,3 +3,6 @@ foreach(program closing_crowd crowd group_soak soak total_soak unruly_caller)
   add_executable(${program} ${program}.c)
   target_link_libraries(${program} PRIVATE gpusum kernels_cpu protocol)
 endforeach()
+
+add_executable(gpu_caller gpu_caller.c ../../common/gpu_driver.c)
+target_link_libraries(gpu_caller PRIVATE gpusum common ${CMAKE_DL_LIBS})

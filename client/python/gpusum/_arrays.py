@@ -1,7 +1,8 @@
 """A caller's arrays as the library needs them: in C order, and in this host's byte order.
 
 An array in any other layout is copied. With `lasting`, the job goes on after the call, so its
-memory is reached through NumPy: a library such as PyTorch then refuses to move it meanwhile.
+memory is reached through NumPy: a library such as PyTorch then refuses to move it meanwhile. For
+an array on a GPU, both mean a copy in the host's memory.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import numpy as np
 from gpusum import _native
 from gpusum._elements import STORAGE
 from gpusum._errors import InvalidError
-from gpusum._kinds import KINDS, Values
+from gpusum._kinds import KINDS, GpuKind, Values
 
 # Where the library writes, and what to call afterwards for the caller's result.
 Output = tuple[_native.Array, Callable[[], Any]]
@@ -63,6 +64,10 @@ def output(x: Any, lasting: bool = False) -> Output:
     return _native.view_as(plain, element), finish
 
 
-def new_output(like: Any, shape: tuple[int, ...], element: int) -> Output:
-    values = np.empty(shape, STORAGE[element])
-    return _native.view_as(values, element), lambda: KINDS[type(like)].wrap(values, element, like)
+def new_output(like: Any, view: _native.Array, element: int) -> Output:
+    """Of the kind and shape of the operand `like`, and in the same place as its `view`."""
+    kind = KINDS[type(like)]
+    if view.on_gpu and isinstance(kind, GpuKind):
+        return output(kind.empty(view.shape, element, kind.gpu_of(like) or 0))
+    values = np.empty(view.shape, STORAGE[element])
+    return _native.view_as(values, element), lambda: kind.wrap(values, element, like)

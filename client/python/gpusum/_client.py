@@ -12,12 +12,13 @@ from typing import Any, SupportsIndex, TypeVar
 import numpy as np
 
 from gpusum import _native
+from gpusum._devices import find_gpu
 from gpusum._elements import STORAGE, element_of, is_torch_dtype
 from gpusum._errors import InvalidError
 from gpusum._futures import Background, Future
 from gpusum._group import Group
 from gpusum._jobs import Overflow, check_independent, prepare, read_weights
-from gpusum._kinds import NUMPY, Memory, torch_kind
+from gpusum._kinds import NUMPY, GpuMemory, Memory, torch_kind
 from gpusum._resource import Resource
 from gpusum._total import Total
 
@@ -28,8 +29,9 @@ File = str | os.PathLike[str]
 class Client(Resource):
     """A connection to workers, from connect(). Any number of threads may use it at once.
 
-    An array is a NumPy array, a PyTorch tensor, or anything with a buffer or DLPack. A result is
-    of the same kind as the first operand. Ctrl-C ends any call, and leaves its arrays safe to use.
+    An array is a NumPy array, a PyTorch tensor, a CuPy array, or anything with a buffer or DLPack.
+    A result is of the same kind as the first operand, and on the same device. Ctrl-C ends any call,
+    and leaves its arrays safe to use.
     """
 
     def __init__(self, handle: _native.Handle) -> None:
@@ -99,19 +101,26 @@ class Client(Resource):
         """
         self._background.withdraw()
 
-    def empty(self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any) -> Any:
+    def empty(
+        self, shape: SupportsIndex | Iterable[SupportsIndex], dtype: Any, device: Any = "cpu"
+    ) -> Any:
         """An array in a block that a worker on this host shares, so that sums do not copy it.
 
-        It is a tensor if `dtype` is PyTorch's. The block is freed with the last view of it, which
-        may outlive the client.
+        It is a tensor if `dtype` is PyTorch's. With a `device` such as "cuda:0" the block is on
+        that GPU, and any other `dtype` gives a CuPy array. The block is freed with the last view of
+        it, which may outlive the client.
         """
         lengths = tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
         element = element_of(dtype)
         size = math.prod(lengths) * STORAGE[element].itemsize
         if min(lengths, default=0) < 0 or size >= 1 << 63:
             raise InvalidError(f"no array has the shape {lengths}")
-        block, address = _native.alloc(self._handle, size)
         kind = torch_kind() if is_torch_dtype(dtype) else NUMPY
+        if place := find_gpu(device, kind):
+            kind, gpu = place
+            memory = GpuMemory(*_native.alloc(self._handle, size, gpu), max(size, 1))
+            return kind.reinterpret(kind.adopt(memory, gpu)[:size], element, lengths)
+        block, address = _native.alloc(self._handle, size, -1)
         return kind.wrap(np.asarray(Memory(block, address, element, lengths)), element, None)
 
     def group(self, name: str, rank: int, size: int) -> Group:

@@ -9,7 +9,7 @@ from gpusum import _native
 from gpusum._errors import WrongTypeError
 
 NAMES = _native.ELEMENTS
-BFLOAT16 = NAMES.index("bfloat16")
+BFLOAT16, BYTE = NAMES.index("bfloat16"), NAMES.index("uint8")
 
 # The NumPy type that holds each. NumPy has no bfloat16 of its own.
 STORAGE = tuple(np.dtype(name.replace("bfloat16", "uint16")) for name in NAMES)

@@ -47,7 +47,7 @@ def prepare(
         raise InvalidError("there is nothing to sum")
     element = operands[0].element if dtype is None else element_of(dtype)
     if out is None:
-        result, finish = new_output(arrays[0], operands[0].shape, element)
+        result, finish = new_output(arrays[0], operands[0], element)
     else:
         result, finish = output(out, lasting)
         if result.element != element:

@@ -1,5 +1,6 @@
 """The kinds of array: how to reach the memory of each, and how to give a result of that kind."""
 
+import abc
 import array
 import sys
 from collections.abc import Callable
@@ -37,8 +38,23 @@ class Memory:
         }
 
 
+class GpuMemory:
+    """The same for bytes on a GPU, in a form that PyTorch and CuPy take."""
+
+    def __init__(self, owner: object, address: int, size: int) -> None:
+        self.owner = owner
+        self.__cuda_array_interface__ = {
+            "version": 2,
+            "data": (address, False),
+            "typestr": "|u1",
+            "shape": (size,),
+        }
+
+
 class Kind:
     """As it stands, it is for NumPy's scalars. The other kinds say where they differ."""
+
+    has_host_arrays = True
 
     # The quick way to the memory of an array. It gives None where that takes `values`.
     view: Callable[[Any], _native.Array | None] = staticmethod(lambda _: None)
@@ -49,6 +65,10 @@ class Kind:
         if isinstance(x, np.generic):  # writing to this copy would not change the scalar
             values.flags.writeable = False
         return values, element_of(values.dtype)
+
+    def gpu_of(self, x: Any) -> int | None:
+        """The number of the GPU that `x` is on, if any."""
+        return None
 
     def written(self, x: Any, values: Values | None) -> Any:
         """Gives `x`, once its view has been written, or else its `values`."""
@@ -106,17 +126,46 @@ class DLPack(Buffer):
         return like.__array_namespace__().asarray(result) if has_library else result
 
 
+class GpuKind(Kind, abc.ABC):
+    """Its arrays can be on a GPU. There `view` first waits for the caller's current stream, and
+    `values` gives a copy."""
+
+    @abc.abstractmethod
+    def current_gpu(self) -> int: ...
+
+    @abc.abstractmethod
+    def empty(self, shape: tuple[int, ...], element: int, gpu: int) -> Any: ...
+
+    @abc.abstractmethod
+    def adopt(self, memory: GpuMemory, gpu: int) -> Any:
+        """An array of bytes that keeps the memory alive."""
+
+    @abc.abstractmethod
+    def reinterpret(self, raw: Any, element: int, shape: tuple[int, ...]) -> Any:
+        """An array of bytes as one of elements. It is a copy only if they are not aligned."""
+
+
 NUMPY: Kind = NumPy()
 
 
-def torch_kind() -> Kind:
+def torch_kind() -> GpuKind:
     from gpusum._torch import TORCH
 
     return TORCH
 
 
+def cupy_kind() -> GpuKind:
+    try:
+        from gpusum._cupy import CUPY
+    except ImportError as error:
+        raise WrongTypeError(
+            f"an array on a GPU is PyTorch's, which a PyTorch dtype asks for, or CuPy's: {error}"
+        ) from None
+    return CUPY
+
+
 class KindsByClass(dict[type, Kind]):
-    """It remembers only NumPy's and PyTorch's classes, since others may be made without end."""
+    """It remembers only the classes of NumPy, PyTorch and CuPy: others may be made without end."""
 
     def __missing__(self, cls: type) -> Kind:
         if issubclass(cls, np.generic):  # some have a buffer of plain bytes, which would mislead
@@ -128,6 +177,9 @@ class KindsByClass(dict[type, Kind]):
         torch = sys.modules.get("torch")  # nobody has a tensor before importing it
         if torch and issubclass(cls, torch.Tensor):
             return self.setdefault(cls, torch_kind())
+        cupy = sys.modules.get("cupy")
+        if cupy and issubclass(cls, cupy.ndarray):
+            return self.setdefault(cls, cupy_kind())
         return DLPack() if hasattr(cls, "__dlpack__") else Buffer()
 
 

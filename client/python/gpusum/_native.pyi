@@ -4,6 +4,7 @@ A function that takes a handle raises if it is given None, which stands for one 
 An element is an index into ELEMENTS.
 """
 
+from collections.abc import Callable
 from typing import Any, TypeAlias, final
 
 from gpusum._errors import Error
@@ -21,6 +22,7 @@ class Array:
     element: int
     shape: tuple[int, ...]
     bounds: tuple[int, int]  # the addresses of its start and its end
+    on_gpu: bool  # whoever makes such an Array has waited for the GPU's work on it
 
 Shape: TypeAlias = tuple[int, ...]
 # The operands, the output, the weights, whether it is a mean, and the overflow mode.
@@ -52,8 +54,8 @@ def end_calls(client: Handle | None, /) -> None:
     """From now on, blocking calls on the client withdraw their jobs when they have to wait."""
 
 def info(client: Handle | None, /) -> bytes: ...
-def alloc(client: Handle | None, size: int, /) -> tuple[Handle, int]:
-    """A block and its address."""
+def alloc(client: Handle | None, size: int, gpu: int, /) -> tuple[Handle, int]:
+    """A block and its address. A GPU of -1 is the host."""
 
 def sum(client: Handle | None, job: Job, /) -> None: ...
 def submit(client: Handle | None, holders: tuple[Holder, ...], /) -> None: ...
@@ -68,7 +70,14 @@ def drop_total(client: Handle | None, name: str, /) -> None: ...
 def push(total: Handle | None, push: Push, /) -> None: ...
 def submit_push(total: Handle | None, holder: Holder, /) -> None: ...
 def pull(
-    total: Handle | None, mean: bool, element: int, wait: int, deadline: float, /
-) -> tuple[Handle, tuple[Tensor, ...], int, float, tuple[str, ...]]:
+    total: Handle | None,
+    mean: bool,
+    element: int,
+    wait: int,
+    deadline: float,
+    allocate: Callable[[int], Array] | None,
+    /,
+) -> tuple[Handle | None, tuple[Tensor, ...], int, float, tuple[str, ...]]:
     """A snapshot, its tensors, its pushes, its weight and its contributors. An element of -1 is
-    the one that was pushed."""
+    the one that was pushed. With `allocate`, the data goes to the Array that it gives for a size:
+    there is then no snapshot, and the tensors have offsets in place of addresses."""

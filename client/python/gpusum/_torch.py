@@ -1,4 +1,4 @@
-"""PyTorch's tensors, as a kind of array. Those on a GPU are copied through the host's memory."""
+"""PyTorch's tensors, as a kind of array."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ from torch.autograd.graph import increment_version
 from torch.utils.dlpack import to_dlpack
 
 from gpusum import _native
-from gpusum._elements import BFLOAT16, element_of
+from gpusum._elements import BFLOAT16, NAMES, STORAGE, element_of
 from gpusum._errors import WrongTypeError
-from gpusum._kinds import Kind, Values
+from gpusum._kinds import GpuKind, GpuMemory, Values
 
 PLAIN_CLASSES = frozenset([torch.Tensor, torch.nn.Parameter])
 
@@ -17,13 +17,15 @@ PLAIN_CLASSES = frozenset([torch.Tensor, torch.nn.Parameter])
 def _view(x: Any) -> _native.Array | None:
     if type(x) not in PLAIN_CLASSES or x.is_neg() or x.is_conj():
         return None
+    if x.is_cuda:
+        torch.cuda.current_stream(x.device).synchronize()
     try:
         return _native.view_capsule(to_dlpack(x))
     except (RuntimeError, BufferError):  # `values` says why
         return None
 
 
-class Torch(Kind):
+class Torch(GpuKind):
     view = staticmethod(_view)
 
     def values(self, x: Any) -> tuple[Values, int]:
@@ -48,6 +50,23 @@ class Torch(Kind):
         if element == BFLOAT16:
             tensor = tensor.view(torch.bfloat16)
         return tensor if like is None or like.is_cpu else tensor.to(like.device)
+
+    def gpu_of(self, x: Any) -> int | None:
+        return int(x.device.index) if x.is_cuda else None
+
+    def current_gpu(self) -> int:
+        return int(torch.cuda.current_device())
+
+    def empty(self, shape: tuple[int, ...], element: int, gpu: int) -> Any:
+        return torch.empty(shape, dtype=getattr(torch, NAMES[element]), device=f"cuda:{gpu}")
+
+    def adopt(self, memory: GpuMemory, gpu: int) -> Any:
+        return torch.as_tensor(memory, device=f"cuda:{gpu}")
+
+    def reinterpret(self, raw: Any, element: int, shape: tuple[int, ...]) -> Any:
+        if raw.storage_offset() % STORAGE[element].itemsize:
+            raw = raw.clone()
+        return raw.view(getattr(torch, NAMES[element])).reshape(shape)
 
 
 TORCH = Torch()

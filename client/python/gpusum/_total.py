@@ -1,5 +1,6 @@
 """Totals: named sums in a worker, to which many processes add."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,10 +9,11 @@ import numpy as np
 
 from gpusum import _native
 from gpusum._arrays import operand
-from gpusum._elements import element_of, is_torch_dtype
+from gpusum._devices import find_gpu
+from gpusum._elements import BYTE, STORAGE, element_of, is_torch_dtype
 from gpusum._errors import Error, InvalidError
 from gpusum._futures import Future
-from gpusum._kinds import KINDS, NUMPY, Kind, Memory, torch_kind
+from gpusum._kinds import KINDS, NUMPY, GpuKind, Kind, Memory, torch_kind
 from gpusum._resource import Resource
 
 if TYPE_CHECKING:
@@ -30,6 +32,21 @@ class Snapshot:
     contributors: tuple[str, ...]  # those that gave a name, in order of arrival
 
 
+class _GpuRoom:
+    """One allocation on a GPU for all the tensors of a snapshot."""
+
+    def __init__(self, kind: GpuKind, gpu: int) -> None:
+        self._kind, self._gpu = kind, gpu
+
+    def allocate(self, size: int) -> _native.Array:
+        self._bytes = self._kind.empty((size,), BYTE, self._gpu)
+        return operand(self._bytes)
+
+    def array(self, offset: int, element: int, shape: tuple[int, ...]) -> Any:
+        end = offset + math.prod(shape) * STORAGE[element].itemsize
+        return self._kind.reinterpret(self._bytes[offset:end], element, shape)
+
+
 class Total(Resource):
     """A handle of a total, from Client.create_total() or Client.total().
 
@@ -39,7 +56,7 @@ class Total(Resource):
     def __init__(self, client: "Client", handle: _native.Handle, name: str) -> None:
         self._client = client
         self._handle: _native.Handle | None = handle
-        self._kind = NUMPY  # of the last push
+        self._kind, self._device = NUMPY, "cpu"  # of the last push
         self.name = name
 
     def push(self, value: Any, who: str | None = None, weight: float = 1) -> None:
@@ -65,14 +82,17 @@ class Total(Resource):
         wait: int = 0,
         deadline: float | None = None,
         kind: KindName | None = None,
+        device: Any = None,
     ) -> Any:
         """The sum so far, or its weighted mean: an array, or a dict of them.
 
         It first waits until there are `wait` pushes, and raises TimedOutError if that takes more
         than `deadline` seconds. The arrays are PyTorch's if `kind` says so, or else if `dtype` or
-        this handle's last push was PyTorch's.
+        this handle's last push was PyTorch's. They are on `device`, such as "cpu" or "cuda:0". With
+        none, an array is where that push was, and a dict is on the host. On a GPU, CuPy's arrays
+        take the place of NumPy's.
         """
-        return self.snapshot(mean, dtype, wait, deadline, kind).value
+        return self.snapshot(mean, dtype, wait, deadline, kind, device).value
 
     def snapshot(
         self,
@@ -81,19 +101,27 @@ class Total(Resource):
         wait: int = 0,
         deadline: float | None = None,
         kind: KindName | None = None,
+        device: Any = None,
     ) -> Snapshot:
         """As pull(), and it also tells which pushes the value holds."""
         if wait < 0 or (deadline is not None and not deadline >= 0):
             raise InvalidError("wait and deadline must not be negative")
-        wrap = self._result_kind(kind, dtype).wrap
+        result_kind = self._result_kind(kind, dtype)
+        if device is None:
+            device = "cpu" if kind == "numpy" else self._device
+        place = find_gpu(device, result_kind)
         wanted = -1 if dtype is None else element_of(dtype)
         seconds = 0 if deadline is None else max(deadline, 1e-9)  # to the library, 0 is no limit
+        room = _GpuRoom(*place) if place else None
         owner, tensors, pushes, weight, contributors = _native.pull(
-            self._handle, mean, wanted, wait, seconds
+            self._handle, mean, wanted, wait, seconds, room.allocate if room else None
         )
+        wrap = (result_kind if result_kind.has_host_arrays else NUMPY).wrap
         arrays = {
-            name: wrap(np.asarray(Memory(owner, address, element, shape)), element, None)
-            for name, address, element, shape in tensors
+            name: room.array(at, element, shape)
+            if room
+            else wrap(np.asarray(Memory(owner, at, element, shape)), element, None)
+            for name, at, element, shape in tensors
         }
         return Snapshot(arrays.get(None, arrays), pushes, weight, contributors)
 
@@ -112,6 +140,8 @@ class Total(Resource):
         else:
             names, arrays, first = (), (operand(value, lasting),), value
         self._kind = KINDS[type(first)]
+        gpu = None if names else self._kind.gpu_of(first)
+        self._device = "cpu" if gpu is None else f"cuda:{gpu}"
         return names, arrays, who, weight
 
     def _result_kind(self, name: str | None, dtype: Any) -> Kind:

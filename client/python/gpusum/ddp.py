@@ -30,7 +30,7 @@ class State:
         def average() -> None:
             try:
                 if computed:
-                    self._average_through_host(gradients, computed)
+                    self._average_on_gpu(gradients, computed)
                 else:
                     self.group.all_reduce(gradients, mean=True)
             except Exception as error:
@@ -42,14 +42,12 @@ class State:
         # Only Python code can read an exception from `done`. This passes it on to PyTorch's C++.
         return done.then(lambda future: future.wait())
 
-    def _average_through_host(self, gradients: torch.Tensor, computed: torch.cuda.Event) -> None:
-        """On a stream of its own, so as not to wait for the rest of backward(). Each copy blocks
-        until it is done."""
+    def _average_on_gpu(self, gradients: torch.Tensor, computed: torch.cuda.Event) -> None:
+        """On a stream of its own, so as not to wait for the rest of backward()."""
         stream = torch.cuda.Stream(gradients.device)
         stream.wait_event(computed)
         with torch.cuda.stream(stream):
-            host = torch.empty(gradients.shape, dtype=gradients.dtype, pin_memory=True)
-            gradients.copy_(self.group.all_reduce(host.copy_(gradients), mean=True))
+            self.group.all_reduce(gradients, mean=True)
 
 
 def all_reduce_hook(

@@ -13,6 +13,13 @@ struct array *as_array(PyObject *object)
     return (struct array *)object;
 }
 
+void note_if_on_gpu(const struct array *array, const gpusum_gpu **gpu)
+{
+    static const gpusum_gpu ready = {.ready = true};
+    if (array->on_gpu)
+        *gpu = &ready;
+}
+
 PyObject *shape_tuple(const uint64_t *shape, unsigned rank)
 {
     PyObject *tuple = PyTuple_New(rank);
@@ -85,7 +92,7 @@ struct capsule_contents {
     bool writable; /* the first version of DLPack cannot tell */
 };
 
-static bool open_capsule(PyObject *capsule, struct capsule_contents *contents)
+static bool open_capsule(PyObject *capsule, bool takes_gpu, struct capsule_contents *contents)
 {
     const struct dlpack_tensor *tensor;
     contents->writable = false;
@@ -98,7 +105,8 @@ static bool open_capsule(PyObject *capsule, struct capsule_contents *contents)
     } else if (!(tensor = PyCapsule_GetPointer(capsule, "dltensor"))) {
         return false;
     }
-    if (tensor->device != DLPACK_CPU && tensor->device != DLPACK_PINNED)
+    if (tensor->device != DLPACK_CPU && tensor->device != DLPACK_PINNED &&
+        !(takes_gpu && tensor->device == DLPACK_CUDA))
         return REFUSE(wrong_type_error,
                       "the array is on a device; copy it to the host's memory first");
     contents->tensor = tensor;
@@ -112,7 +120,7 @@ static bool open_capsule(PyObject *capsule, struct capsule_contents *contents)
 static PyObject *view_capsule(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     struct capsule_contents contents;
-    if (!open_capsule(capsule, &contents)) {
+    if (!open_capsule(capsule, true, &contents)) {
         PyErr_Clear();
         Py_RETURN_NONE;
     }
@@ -124,13 +132,16 @@ static PyObject *view_capsule(PyObject *Py_UNUSED(module), PyObject *capsule)
     Py_buffer memory;
     PyBuffer_FillInfo(&memory, capsule, tensor->data + tensor->offset,
                       count * contents.element->size, false, PyBUF_SIMPLE);
-    return array_new(&memory, contents.element, tensor->shape, tensor->rank);
+    PyObject *array = array_new(&memory, contents.element, tensor->shape, tensor->rank);
+    if (array)
+        ((struct array *)array)->on_gpu = tensor->device == DLPACK_CUDA;
+    return array;
 }
 
 static PyObject *describe_capsule(PyObject *Py_UNUSED(module), PyObject *capsule)
 {
     struct capsule_contents contents;
-    if (!open_capsule(capsule, &contents))
+    if (!open_capsule(capsule, false, &contents))
         return NULL;
     const struct dlpack_tensor *tensor = contents.tensor;
     PyObject *strides = tensor->strides ? PyTuple_New(tensor->rank) : Py_NewRef(Py_None);
@@ -170,10 +181,16 @@ static PyObject *get_bounds(PyObject *self, void *Py_UNUSED(context))
     return Py_BuildValue("nn", (Py_ssize_t)memory->buf, (Py_ssize_t)memory->buf + memory->len);
 }
 
+static PyObject *get_on_gpu(PyObject *self, void *Py_UNUSED(context))
+{
+    return PyBool_FromLong(((struct array *)self)->on_gpu);
+}
+
 static PyGetSetDef attributes[] = {
     {"element", .get = get_element},
     {"shape", .get = get_shape},
     {"bounds", .get = get_bounds},
+    {"on_gpu", .get = get_on_gpu},
     {0},
 };
 

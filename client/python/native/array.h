@@ -9,6 +9,7 @@ struct array {
     PyVarObject head;
     Py_buffer memory;
     const struct element *element;
+    bool on_gpu;
     unsigned rank;
     uint64_t shape[];
 };
@@ -19,6 +20,9 @@ extern PyMethodDef array_functions[];
 
 /* Raises and gives NULL unless the object is an Array. It passes a NULL on. */
 struct array *as_array(PyObject *object);
+
+/* Sets a call's `gpu` if this array needs that. The package has waited for the caller's stream. */
+void note_if_on_gpu(const struct array *array, const gpusum_gpu **gpu);
 
 PyObject *shape_tuple(const uint64_t *shape, unsigned rank);
 

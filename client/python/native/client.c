@@ -62,11 +62,13 @@ FUNCTION(alloc)
 {
     struct handle *client, *block;
     Py_ssize_t bytes;
-    if (!PyArg_ParseTuple(args, "O&n", to_client, &client, &bytes) ||
+    int gpu;
+    if (!PyArg_ParseTuple(args, "O&ni", to_client, &client, &bytes, &gpu) ||
         !(block = handle_new(&block_kind, client)))
         return NULL;
     gpusum_error err;
-    WITHOUT_GIL(gpusum_alloc(client->pointer, bytes, &block->pointer, &err));
+    WITHOUT_GIL(gpu < 0 ? gpusum_alloc(client->pointer, bytes, &block->pointer, &err)
+                        : gpusum_alloc_gpu(client->pointer, gpu, bytes, &block->pointer, &err));
     return handle_or_raise(block, &err)
                ? Py_BuildValue("NN", block, PyLong_FromVoidPtr(block->pointer))
                : NULL;

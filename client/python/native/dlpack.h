@@ -13,8 +13,8 @@ enum dlpack_kind {
     DLPACK_BOOL = 6,
 };
 
-enum { DLPACK_CPU = 1, DLPACK_PINNED = 3 };     /* devices */
-enum { DLPACK_READ_ONLY = 1, DLPACK_COPY = 2 }; /* flags */
+enum { DLPACK_CPU = 1, DLPACK_CUDA = 2, DLPACK_PINNED = 3 }; /* devices */
+enum { DLPACK_READ_ONLY = 1, DLPACK_COPY = 2 };              /* flags */
 
 /* A capsule named "dltensor" starts with this. */
 struct dlpack_tensor {

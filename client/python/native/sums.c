@@ -42,6 +42,7 @@ static bool set_result(gpusum_job *job, const struct array *first, const struct 
     job->out_type = out->element->type;
     job->count = first->memory.len / type_size(job->type);
     job->out = out->memory.buf;
+    note_if_on_gpu(out, &job->gpu);
     return check_shape(out, first, "the output");
 }
 
@@ -73,6 +74,7 @@ static bool read_job(PyObject *description, gpusum_job *job)
             return false;
         }
         data[i] = array->memory.buf;
+        note_if_on_gpu(array, &job->gpu);
     }
     job->operands = data;
     return true;

@@ -53,11 +53,13 @@ FUNCTION(drop_total)
 
 /* Pushing. */
 
-static bool read_tensor(PyObject *name, PyObject *object, gpusum_tensor *tensor)
+static bool read_tensor(PyObject *name, PyObject *object, gpusum_tensor *tensor,
+                        const gpusum_gpu **gpu)
 {
     const struct array *array = as_array(object);
     if (!array)
         return false;
+    note_if_on_gpu(array, gpu);
     *tensor = (gpusum_tensor){.type = array->element->type,
                               .form = array->element->form,
                               .rank = array->rank,
@@ -88,7 +90,7 @@ static bool read_push(PyObject *description, gpusum_push *push, double *weight)
     size_t named = PyTuple_Size(names);
     for (size_t i = 0; i < push->tensor_count; i++) {
         PyObject *name = i < named ? PyTuple_GetItem(names, i) : NULL;
-        if (!read_tensor(name, PyTuple_GetItem(arrays, i), &tensors[i])) {
+        if (!read_tensor(name, PyTuple_GetItem(arrays, i), &tensors[i], &push->gpu)) {
             PyMem_Free(tensors);
             return false;
         }
@@ -133,45 +135,65 @@ FUNCTION(submit_push)
 
 /* Pulling. */
 
-static PyObject *describe_tensor(const gpusum_tensor *tensor)
+static PyObject *describe_tensor(const gpusum_tensor *tensor, bool deferred)
 {
     const struct element *element = element_of_tensor(tensor);
     if (!element)
         return PyErr_Format(wrong_type_error, "NumPy has no complex numbers of %s; give a dtype",
                             type_long_name(tensor->type).text);
-    return Py_BuildValue("zNnN", tensor->name, PyLong_FromVoidPtr(tensor->data), element - elements,
-                         shape_tuple(tensor->shape, tensor->rank));
+    return Py_BuildValue("zKnN", tensor->name,
+                         deferred ? (unsigned long long)tensor->offset : (uintptr_t)tensor->data,
+                         element - elements, shape_tuple(tensor->shape, tensor->rank));
 }
 
-static PyObject *describe_snapshot(PyObject *handle)
+static PyObject *describe_snapshot(PyObject *handle, bool deferred)
 {
     const gpusum_snapshot *snapshot = ((struct handle *)handle)->pointer;
     PyObject *tensors = PyTuple_New(snapshot->tensor_count);
     for (size_t i = 0; tensors && i < snapshot->tensor_count; i++)
-        fill_tuple(&tensors, i, describe_tensor(&snapshot->tensors[i]));
+        fill_tuple(&tensors, i, describe_tensor(&snapshot->tensors[i], deferred));
     PyObject *names = tensors ? PyTuple_New(snapshot->contributor_count) : NULL;
     for (size_t i = 0; names && i < snapshot->contributor_count; i++)
         fill_tuple(&names, i, PyUnicode_FromString(snapshot->contributors[i]));
-    return Py_BuildValue("ONKdN", handle, tensors, (unsigned long long)snapshot->pushes,
-                         snapshot->weight, names);
+    return Py_BuildValue("ONKdN", deferred ? Py_None : handle, tensors,
+                         (unsigned long long)snapshot->pushes, snapshot->weight, names);
+}
+
+/* Into the Array that `allocate` gives for its size. */
+static bool read_snapshot(gpusum_snapshot *snapshot, PyObject *allocate)
+{
+    OWNED PyObject *room = PyObject_CallFunction(allocate, "K", (unsigned long long)snapshot->size);
+    const struct array *array = as_array(room);
+    if (!array)
+        return false;
+    const gpusum_gpu *gpu = NULL;
+    note_if_on_gpu(array, &gpu);
+    gpusum_error err;
+    WITHOUT_GIL(
+        gpusum_snapshot_read_gpu(snapshot, 0, array->memory.buf, array->memory.len, gpu, &err));
+    return !call_failed(&err);
 }
 
 FUNCTION(pull)
 {
+    PyObject *allocate;
     struct handle *total, *snapshot;
     int mean, element;
     gpusum_pull how = {0};
-    if (!PyArg_ParseTuple(args, "O&pild", to_total, &total, &mean, &element, &how.wait,
-                          &how.deadline) ||
+    if (!PyArg_ParseTuple(args, "O&pildO", to_total, &total, &mean, &element, &how.wait,
+                          &how.deadline, &allocate) ||
         !(snapshot = handle_new(&snapshot_kind, NULL)))
         return NULL;
     how.mean = mean;
+    how.deferred = allocate != Py_None;
     how.out_type = element >= 0 && element < ELEMENT_COUNT ? elements[element].type : 0;
     gpusum_error err;
     WITHOUT_GIL(
         gpusum_total_pull(total->pointer, &how, (gpusum_snapshot **)&snapshot->pointer, &err));
     OWNED PyObject *handle = handle_or_raise(snapshot, &err);
-    return handle ? describe_snapshot(handle) : NULL;
+    if (!handle || (how.deferred && !read_snapshot(snapshot->pointer, allocate)))
+        return NULL;
+    return describe_snapshot(handle, how.deferred);
 }
 
 PyMethodDef total_functions[] = {

@@ -1,0 +1,294 @@
+/* A caller whose arrays are on GPU 0, of the real driver or of its stand-in:
+ *
+ *   gpu_caller ENDPOINT SCENE [ARGUMENT...]
+ *
+ * It checks every result, and at the end prints the worker's info. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/gpu_driver.h"
+#include "common/util.h"
+#include "tests/programs/check.h"
+
+#define DRIVER(name, ...) CHECK(!gpu_driver.name(__VA_ARGS__), "the driver failed")
+#define OK(...) EXPECT(GPUSUM_OK, __VA_ARGS__)
+
+/* In elements of i32. A large array moves to a scratch block, and is worth a group's vote. */
+enum { SMALL = 1001, LARGE = (2 << 20) + 3 };
+
+/* Each is also a letter in the arguments. */
+enum place { HOST = 'h', HOST_BLOCK = 's', GPU = 'g', GPU_BLOCK = 'b' };
+
+struct array {
+    enum place place;
+    size_t count;
+    int32_t *data;
+    int32_t *values; /* on the host; what is being copied to `data`, or was last read from it */
+};
+
+static gpusum_client *client;
+static gpusum_gpu gpu;
+
+static bool is_on_gpu(const struct array *array)
+{
+    return array->place == GPU || array->place == GPU_BLOCK;
+}
+
+static struct array new_array(enum place place, size_t count)
+{
+    size_t bytes = count * sizeof(int32_t);
+    struct array array = {place, count, .values = malloc(bytes)};
+    if (place == HOST)
+        array.data = malloc(bytes);
+    else if (place == HOST_BLOCK)
+        OK(gpusum_alloc, client, bytes, (void **)&array.data);
+    else if (place == GPU)
+        DRIVER(cuMemAlloc, (char **)&array.data, bytes);
+    else
+        OK(gpusum_alloc_gpu, client, 0, bytes, (void **)&array.data);
+    CHECK(array.data && array.values, "out of memory");
+    return array;
+}
+
+static void free_array(struct array *array)
+{
+    if (array->place == HOST)
+        free(array->data);
+    else if (array->place == GPU)
+        DRIVER(cuMemFree, (char *)array->data);
+    else
+        OK(gpusum_free, client, array->data);
+    free(array->values);
+}
+
+static int32_t pattern(size_t index)
+{
+    return (int32_t)(index % 1021) + 1;
+}
+
+/* With the pattern times `factor`. On a GPU that is only queued: the library has to wait for it. */
+static void fill(const struct array *array, int32_t factor)
+{
+    for (size_t i = 0; i < array->count; i++)
+        array->values[i] = pattern(i) * factor;
+    if (is_on_gpu(array))
+        DRIVER(cuMemcpyAsync, array->data, array->values, array->count * 4, gpu.stream);
+    else
+        memcpy(array->data, array->values, array->count * 4);
+}
+
+static void expect_values(const struct array *array, int32_t factor)
+{
+    DRIVER(cuMemcpyAsync, array->values, array->data, array->count * 4, gpu.stream);
+    DRIVER(cuStreamSynchronize, gpu.stream);
+    size_t i = 0;
+    while (i < array->count && array->values[i] == pattern(i) * factor)
+        i++;
+    CHECK(i == array->count, "element %zu of %zu in '%c' is %d", i, array->count, array->place,
+          array->values[i]);
+}
+
+static void await_line(const char *saying)
+{
+    puts(saying);
+    fflush(stdout);
+    CHECK(getchar() == '\n', "the test has gone");
+}
+
+/* The last of `places` is the result's. */
+static void sum_in(const char *places, size_t count, bool submitted)
+{
+    struct array arrays[8] = {0};
+    const void *operands[8];
+    size_t last = strlen(places) - 1;
+    for (size_t i = 0; i <= last; i++) {
+        arrays[i] = new_array(places[i], count);
+        fill(&arrays[i], 1 << i);
+        operands[i] = arrays[i].data;
+    }
+    gpusum_job job = {.type = GPUSUM_I32,
+                      .count = count,
+                      .out = arrays[last].data,
+                      .operands = operands,
+                      .operand_count = last,
+                      .gpu = &gpu};
+    if (submitted) {
+        gpusum_completion done;
+        OK(gpusum_submit, client, &job, 1);
+        OK(gpusum_wait, client, &done, 1, &(size_t){0}, -1);
+        CHECK(!done.error.status, "%s", done.error.message);
+    } else {
+        OK(gpusum_sum, client, &job);
+    }
+    expect_values(&arrays[last], (1 << last) - 1);
+    job.out = arrays[0].data;
+    OK(gpusum_sum, client, &job);
+    expect_values(&arrays[0], (1 << last) - 1);
+    for (size_t i = 0; i <= last; i++)
+        free_array(&arrays[i]);
+}
+
+static void sums(char **places)
+{
+    for (; *places; places++) {
+        sum_in(*places, SMALL, false);
+        sum_in(*places, SMALL, true);
+        sum_in(*places, LARGE, false);
+    }
+}
+
+/* Pushes a tensor in each of two places twice, and pulls them into a third. */
+static void total_in(const char *places, size_t tensor_count, size_t count)
+{
+    gpusum_total *total;
+    OK(gpusum_total_create, client, "total", &total);
+    struct array arrays[] = {new_array(places[0], count), new_array(places[1], SMALL)};
+    gpusum_tensor tensors[2];
+    uint64_t shapes[2];
+    for (size_t i = 0; i < 2; i++) {
+        fill(&arrays[i], 3);
+        shapes[i] = arrays[i].count;
+        tensors[i] = (gpusum_tensor){tensor_count == 1 ? NULL : &"ab"[i], GPUSUM_I32, .rank = 1,
+                                     &shapes[i], .data = arrays[i].data};
+    }
+    gpusum_push push = {.tensors = tensors, .tensor_count = tensor_count, .gpu = &gpu};
+    OK(gpusum_total_push, total, &push);
+    OK(gpusum_total_push, total, &push);
+
+    gpusum_snapshot *snapshot;
+    OK(gpusum_total_pull, total, &(gpusum_pull){.deferred = true}, &snapshot);
+    for (size_t i = 0; i < tensor_count; i++) {
+        const gpusum_tensor *tensor = &snapshot->tensors[i];
+        struct array out = new_array(places[2], arrays[i].count);
+        fill(&out, -1);
+        OK(gpusum_snapshot_read_gpu, snapshot, tensor->offset, out.data, tensor->bytes, &gpu);
+        expect_values(&out, 6);
+        free_array(&out);
+    }
+    gpusum_snapshot_free(snapshot);
+    gpusum_total_close(total);
+    OK(gpusum_total_drop, client, "total");
+    free_array(&arrays[0]);
+    free_array(&arrays[1]);
+}
+
+static void totals(char **places)
+{
+    for (; *places; places++) {
+        for (size_t tensors = 1; tensors <= 2; tensors++) {
+            total_in(*places, tensors, SMALL);
+            total_in(*places, tensors, LARGE);
+        }
+    }
+}
+
+/* The arguments are every rank's place, and this one's rank. */
+static void all_reduce(char **arguments)
+{
+    unsigned size = strlen(arguments[0]), rank = strtoul(arguments[1], NULL, 10);
+    gpusum_group *group;
+    OK(gpusum_group_join, client, arguments[0], rank, size, &group);
+    for (size_t count = SMALL; count <= LARGE; count += LARGE - SMALL) {
+        struct array array = new_array(arguments[0][rank], count);
+        fill(&array, 1 << rank);
+        gpusum_job job = {
+            .type = GPUSUM_I32, .count = count, .out = array.data, .a = array.data, .gpu = &gpu};
+        OK(gpusum_all_reduce, group, &job);
+        expect_values(&array, (1 << size) - 1);
+        free_array(&array);
+    }
+}
+
+static gpusum_job doubling(const struct array *from, const struct array *to)
+{
+    return (gpusum_job){.type = GPUSUM_I32,
+                        .count = from->count,
+                        .out = to->data,
+                        .a = from->data,
+                        .b = from->data,
+                        .gpu = &gpu};
+}
+
+/* For a worker whose limits.gpu_memory is 16 MiB. */
+static void rules(char **arguments)
+{
+    (void)arguments;
+    for (int round = 0; round < 2; round++) {
+        struct array block = new_array(GPU_BLOCK, LARGE);
+        expect_values(&block, 0);
+        fill(&block, 5);
+        EXPECT(GPUSUM_LIMIT, gpusum_alloc_gpu, client, 0, 8 * MIB, &(void *){NULL});
+
+        gpusum_job job = doubling(&block, &block);
+        job.count++;
+        EXPECT(GPUSUM_INVALID, gpusum_sum, client, &job);
+        job.count--;
+        job.gpu = NULL;
+        EXPECT(GPUSUM_INVALID, gpusum_sum, client, &job);
+
+        fill(&block, INT32_MAX / 1021);
+        job.gpu = &gpu;
+        gpusum_error err;
+        CHECK(gpusum_sum(client, &job, &err) == GPUSUM_RANGE && err.element == 510, "%s",
+              err.message);
+        free_array(&block);
+    }
+    EXPECT(GPUSUM_SYSTEM, gpusum_alloc_gpu, client, 99, 1, &(void *){NULL});
+    sum_in("ggg", LARGE, false); /* with no room for a scratch block */
+}
+
+/* Sums in a GPU block and in a scratch block, before and after the test has had its turn. */
+static void twice(char **arguments)
+{
+    (void)arguments;
+    struct array block = new_array(GPU_BLOCK, LARGE), own = new_array(GPU, LARGE);
+    fill(&block, 1);
+    gpusum_job there = doubling(&block, &own), back = doubling(&own, &block);
+    OK(gpusum_sum, client, &there);
+    await_line("summed");
+    OK(gpusum_sum, client, &back);
+    OK(gpusum_sum, client, &there);
+    expect_values(&own, 8);
+    free_array(&block);
+    free_array(&own);
+}
+
+/* Until it is killed. */
+static void for_ever(char **places)
+{
+    struct array from = new_array(places[0][0], LARGE), to = new_array(places[0][0], LARGE);
+    fill(&from, 1);
+    gpusum_job job = doubling(&from, &to);
+    for (;;)
+        OK(gpusum_sum, client, &job);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*play)(char **arguments);
+    } scenes[] = {{"sums", sums},   {"totals", totals}, {"all-reduce", all_reduce},
+                  {"rules", rules}, {"twice", twice},   {"for-ever", for_ever}};
+    size_t scene = 0;
+    while (argc > 2 && scene < COUNT_OF(scenes) && strcmp(argv[2], scenes[scene].name) != 0)
+        scene++;
+    CHECK(argc > 2 && scene < COUNT_OF(scenes), "usage: gpu_caller ENDPOINT SCENE [ARGUMENT...]");
+
+    void *context;
+    OK(gpusum_connect, &client, argv[1], &(gpusum_options){sizeof(gpusum_options), .timeout = 60});
+    gpusum_error err;
+    CHECK(!gpu_driver_load(&err), "%s", err.message);
+    DRIVER(cuDevicePrimaryCtxRetain, &context, 0);
+    DRIVER(cuCtxPushCurrent, context);
+    DRIVER(cuStreamCreate, &gpu.stream, CU_STREAM_NON_BLOCKING);
+    scenes[scene].play(argv + 3);
+
+    char *info;
+    OK(gpusum_info, client, &info);
+    puts(info);
+    free(info);
+    gpusum_close(client);
+    DRIVER(cuStreamDestroy, gpu.stream);
+    return 0;
+}
