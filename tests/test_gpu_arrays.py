@@ -86,8 +86,9 @@ def test_sums_of_arrays_in_any_places(lender, start):
     wait_for(lambda: not lent(lender.info()), "the scratch block to be given back")
 
 
-def test_pushes_and_pulls_in_any_places(lender, start):
-    assert lent(start(lender.ipc, "totals", "ghg", "bbb").finish())
+def test_pushes_and_pulls_in_any_places(gpu, start_worker, start):
+    worker = start_worker(gpu, pipeline={"cpu_below": "704KiB"})  # so small totals are on the CPU
+    assert lent(start(worker.ipc, "totals", "ghg", "bbb").finish())
 
 
 @pytest.mark.parametrize("places", ["ggb", "gbhs", "g"])

@@ -140,7 +140,8 @@ static void print_totals(const json_t *totals)
 static void print_info(const json_t *info)
 {
     static const char *const plain[] = {"version", "state", "transport", "note"};
-    static const char *const uses[] = {"memory", "shared_memory", "resident_memory", "connections"};
+    static const char *const uses[] = {"memory", "shared_memory", "gpu_memory", "resident_memory",
+                                       "connections"};
 
     print_value(json_object_get(info, "endpoint"));
     for (size_t i = 0; i < COUNT_OF(plain); i++)

@@ -175,13 +175,15 @@ static gpusum_status borrow(struct blocks *blocks, struct block *block,
     struct gpu *gpu = block->gpu;
     if (gpu->refused_by == contact_id(worker))
         return GPUSUM_OK;
+    /* A scratch block is borrowed in the middle of a call, which may have to be interrupted. */
+    bool hurries = block->is_scratch && blocks->settings->interrupted;
+    nanos deadline = hurries ? session_short_deadline(blocks->settings) : worker_deadline(blocks);
     int fd = -1;
     struct session_request request = {
         SESSION_BLOCK, .memfd = -1, .answer = {&block->token, sizeof block->token},
         .loan = &(struct wire_loan){gpu->uuid, block->size}, .lent = &fd};
     gpusum_status status =
-        session_open(&block->session, worker, request, session_short_deadline(blocks->settings),
-                     blocks->stop_fd, err);
+        session_open(&block->session, worker, request, deadline, blocks->stop_fd, err);
     if (!status)
         status = gpu_import(gpu, fd, block->size, &block->data, err);
     close_if_open(fd);

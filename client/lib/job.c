@@ -165,7 +165,7 @@ static gpusum_status accept_job(struct job *job, const gpusum_job *request,
         }
     }
     job_note_framing(job);
-    job->packable &= !job_is_on_gpu(job);
+    job->packable &= !request->gpu || !job_is_on_gpu(job);
     return GPUSUM_OK;
 }
 
