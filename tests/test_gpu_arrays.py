@@ -14,11 +14,13 @@ import numpy as np
 import pytest
 
 from harness.programs import BIN, BUILD, LIBRARY, wait_for
+from harness.totals import BEGIN, CREATE, table
 from harness.wire import (
     IN_FRAME,
     PING,
     PLACES,
     REPLY,
+    Channel,
     Reply,
     Wire,
     header,
@@ -99,6 +101,26 @@ def test_all_reduce_in_any_places(lender, start, places):
         assert lender.info()["groups"]["sums"] == 5
 
 
+def test_ranks_with_no_channel_send_large_parts_on_the_socket(gpu, start_worker, start, keep):
+    worker = start_worker(gpu, limits={"connections": 16})
+    for number in range(8):
+        keep(Channel(worker.ipc_path, client=1 + number))
+    for rank in [start(worker.ipc, "all-reduce", "gb", rank) for rank in range(2)]:
+        assert rank.finish()["transport"] == "socket"
+    assert worker.info()["groups"]["sums"] == 5
+
+
+def test_a_group_goes_on_after_a_restart(lender, start):
+    ranks = [start(lender.ipc, "all-reduce", "gb", rank, "twice") for rank in range(2)]
+    assert [rank.stdout.readline() for rank in ranks] == ["summed\n"] * 2
+    lender.stop()
+    lender.start()
+    for rank in ranks:
+        print(file=rank.stdin, flush=True)
+    for rank in ranks:
+        rank.finish()
+
+
 @pytest.mark.parametrize("way", ["socket", "cpu"])
 def test_the_same_program_works_through_the_host(gpu, start_worker, start, request, way):
     if way == "socket":
@@ -150,7 +172,7 @@ def standin():
 @pytest.fixture
 def borrow(keep):
     def ask(worker, size, uuid=STANDIN_UUID):
-        link = keep(session(worker.ipc.removeprefix("ipc://")))
+        link = keep(session(worker.ipc_path))
         link.send(header(operation=PING) + bytes(16) + uuid + struct.pack("<Q", size))
         answer, descriptors, *_ = socket.recv_fds(link, 4096, 1)
         reply = Reply.parse(answer[: REPLY.size], answer[REPLY.size :])
@@ -188,6 +210,14 @@ def test_places_in_a_gpu_block_are_checked(standin, borrow, keep):
     ones = np.ones(50, np.uint8)
     reply = wire.ask([*shared_request([place(block, 49), IN_FRAME, IN_FRAME], 50), ones])
     assert list(reply.array(np.uint8)) == [1] * 50
+
+
+def test_a_layout_in_a_gpu_block_is_refused(standin, borrow, keep):
+    wire = keep(Wire(standin.ipc))
+    assert wire.ask([header(operation=CREATE), table("total")]).status == "ok"
+    head, places = shared_request([place(borrow(standin, 64)), IN_FRAME], 64, operation=BEGIN)
+    reply = wire.ask([head, table("total", sender=2), places])
+    assert reply.status == "invalid" and "a layout cannot be in a GPU block" in reply.message
 
 
 def test_a_kept_result_is_not_copied_to_a_gpu_block(standin, borrow, keep):

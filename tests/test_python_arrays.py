@@ -229,6 +229,11 @@ def test_empty_gives_an_array_that_the_worker_shares(start_worker, type_name):
         assert client.info()["shared_memory"]["used"] == 0
 
 
+def test_empty_checks_its_device(client):
+    with pytest.raises(gpusum.InvalidError, match=r"a device is .* not 'gpu'"):
+        client.empty(1, "f4", "gpu")
+
+
 def test_empty_checks_its_shape(client):
     assert [client.empty(shape, "f4").shape for shape in (0, (), [2, 3])] == [(0,), (), (2, 3)]
     for shape in (-1, -1), 1 << 70:

@@ -33,7 +33,7 @@ static gpusum_status find_gpus(struct push *push, const gpusum_gpu *caller, stru
                                gpusum_error *err)
 {
     const struct layout *layout = &push->layout;
-    if (caller && !(push->gpus = calloc(layout->count, sizeof(struct gpu *))))
+    if (caller && !(push->gpus = calloc(MAX(layout->count, 1), sizeof(struct gpu *))))
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     for (size_t i = 0; (caller || blocks->any) && i < layout->count; i++) {
         const gpusum_tensor *tensor = &layout->tensors[i];

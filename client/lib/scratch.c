@@ -56,7 +56,7 @@ static void plan(struct scratch *scratch, const struct job *job, unsigned arrays
 static gpusum_status move_arrays(struct scratch *scratch, struct job *job, gpusum_error *err)
 {
     unsigned operands = job->spec.operands;
-    ssize_t offsets[GPUSUM_MAX_OPERANDS + 1];
+    ssize_t offsets[GPUSUM_MAX_OPERANDS + 1] = {0};
     plan(scratch, job, operands + 1, offsets);
     for (unsigned i = 0; scratch->block && i <= operands; i++) {
         if (offsets[i] < 0)

@@ -182,7 +182,8 @@ static void totals(char **places)
     }
 }
 
-/* The arguments are every rank's place, and this one's rank. */
+/* The arguments are every rank's place, and this one's rank. With any third, the large array is
+ * reduced again once the test has had its turn. */
 static void all_reduce(char **arguments)
 {
     unsigned size = strlen(arguments[0]), rank = strtoul(arguments[1], NULL, 10);
@@ -195,6 +196,11 @@ static void all_reduce(char **arguments)
             .type = GPUSUM_I32, .count = count, .out = array.data, .a = array.data, .gpu = &gpu};
         OK(gpusum_all_reduce, group, &job);
         expect_values(&array, (1 << size) - 1);
+        if (count == LARGE && arguments[2]) {
+            await_line("summed");
+            OK(gpusum_all_reduce, group, &job);
+            expect_values(&array, ((1 << size) - 1) * (int32_t)size);
+        }
         free_array(&array);
     }
 }
