@@ -13,7 +13,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from harness.programs import BIN, BUILD, LIBRARY, wait_for
+from harness.programs import BIN, LIBRARY, wait_for
 from harness.totals import BEGIN, CREATE, table
 from harness.wire import (
     IN_FRAME,
@@ -28,7 +28,7 @@ from harness.wire import (
     session,
     shared_request,
 )
-from harness.worker import Worker, has_gpu
+from harness.worker import Worker, has_gpu, with_standin_driver
 
 MIB = 1 << 20
 STANDIN_UUID = b"a" * 16
@@ -51,9 +51,7 @@ def start(gpu, keep):
     """Starts a caller on the driver that goes with the worker's."""
 
     def start_caller(endpoint, *words):
-        env = dict(os.environ)
-        if gpu == "standin":
-            env["LD_LIBRARY_PATH"] = f"{BUILD}/lib/standin:{env.get('LD_LIBRARY_PATH', '')}"
+        env = with_standin_driver() if gpu == "standin" else None
         command = [BIN / "gpu_caller", endpoint, *map(str, words)]
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         return keep(Caller(command, text=True, env=env, **pipes))

@@ -106,6 +106,8 @@ gpusum_status mapping_lend(struct mapping *mapping, const struct wire_loan *loan
 
 void mapping_close(struct mapping *mapping, int gpu, struct gauge *memory)
 {
+    if (!mapping->data)
+        return;
     if (mapping->on_gpu) {
         gpu_take_back(gpu, mapping->data, wire_loan_size(mapping->size));
         memory->used -= wire_loan_size(mapping->size);

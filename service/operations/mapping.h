@@ -9,7 +9,7 @@
 #include "service/observe/stats.h"
 
 struct mapping {
-    char *data;
+    char *data; /* NULL until mapped */
     size_t size;
     bool on_gpu;
     ino_t inode; /* of the memfd */

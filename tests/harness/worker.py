@@ -5,11 +5,17 @@ import re
 import signal
 
 from harness.process import WorkerProcess, free_port, has_gpu
-from harness.programs import wait_for
+from harness.programs import BUILD, wait_for
 from harness.sanitizer import assert_no_report
 from harness.wire import Wire
 
-__all__ = ["Worker", "free_port", "has_gpu"]
+__all__ = ["Worker", "free_port", "has_gpu", "with_standin_driver"]
+
+
+def with_standin_driver():
+    """The environment for a client whose GPU is the stand-in's."""
+    folders = filter(None, [f"{BUILD}/lib/standin", os.environ.get("LD_LIBRARY_PATH")])
+    return os.environ | {"LD_LIBRARY_PATH": ":".join(folders)}
 
 
 class Worker(WorkerProcess):
