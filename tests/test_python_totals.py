@@ -114,3 +114,9 @@ def test_a_bad_pull_is_named(total):
     total.close()
     with pytest.raises(gpusum.InvalidError, match="the total is closed"):
         total.pull()
+
+
+def test_a_pull_has_the_type_that_was_asked_for_or_fails(total):
+    total.push(np.ones(4, np.float32))
+    with pytest.raises(gpusum.WrongTypeError, match="cannot be pulled as complex64"):
+        total.pull(dtype=np.complex64)

@@ -100,6 +100,13 @@ def test_a_submitted_tensor_keeps_its_memory(start_worker, dtype):
         assert (future.result() == 2).all()
 
 
+def test_a_blocking_call_keeps_the_memory_of_its_tensors(client):
+    x = torch.ones(1 << 20)
+    client.add(x, x)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        x.resize_(1 << 24)
+
+
 def test_ranks_reduce_tensors_and_blocks(client, place):
     mine = client.empty((2, 3), torch.bfloat16).fill_(1)
     theirs = torch.full((2, 3), 3, dtype=torch.bfloat16, device=place)

@@ -15,12 +15,12 @@ PLAIN_CLASSES = frozenset([torch.Tensor, torch.nn.Parameter])
 
 
 def _view(x: Any) -> _native.Array | None:
-    if type(x) not in PLAIN_CLASSES or x.is_neg() or x.is_conj():
+    """Only on a GPU: DLPack would let another thread free a CPU tensor's memory by resizing it."""
+    if not x.is_cuda or type(x) not in PLAIN_CLASSES or x.is_neg() or x.is_conj():
         return None
-    if x.is_cuda:
-        torch.cuda.current_stream(x.device).synchronize()
+    torch.cuda.current_stream(x.device).synchronize()
     try:
-        return _native.view_capsule(to_dlpack(x))
+        return _native.view_capsule(to_dlpack(x.detach()))
     except (RuntimeError, BufferError):  # `values` says why
         return None
 

@@ -10,8 +10,8 @@ import numpy as np
 from gpusum import _native
 from gpusum._arrays import operand
 from gpusum._devices import find_gpu
-from gpusum._elements import BYTE, STORAGE, element_of, is_torch_dtype
-from gpusum._errors import Error, InvalidError
+from gpusum._elements import BYTE, NAMES, STORAGE, element_of, is_torch_dtype
+from gpusum._errors import Error, InvalidError, WrongTypeError
 from gpusum._futures import Future
 from gpusum._kinds import KINDS, NUMPY, GpuKind, Kind, Memory, torch_kind
 from gpusum._resource import Resource
@@ -116,6 +116,9 @@ class Total(Resource):
         owner, tensors, pushes, weight, contributors = _native.pull(
             self._handle, mean, wanted, wait, seconds, room.allocate if room else None
         )
+        for name, _, element, _ in tensors[:1]:
+            if name is None and wanted not in (-1, element):
+                raise WrongTypeError(f"this total cannot be pulled as {NAMES[wanted]}")
         wrap = (result_kind if result_kind.has_host_arrays else NUMPY).wrap
         arrays = {
             name: room.array(at, element, shape)
