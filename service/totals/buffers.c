@@ -45,6 +45,7 @@ static void release(struct buffers *buffers, struct buffer *buffer)
 
 void buffers_trim(struct buffers *buffers, nanos now)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a spare that was freed has left the list. */
     LIST_EACH (struct buffer, spare, &buffers->spares, link) {
         if (now - spare->spare_since < SPARE_LASTS)
             return;

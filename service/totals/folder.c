@@ -211,8 +211,7 @@ static gpusum_status load_saved(const struct loading *loading, uint64_t hash, gp
     if (total && hash_text(total->name) != hash) {
         status = FAIL(err, GPUSUM_INVALID, "it has been renamed");
         total_free(total);
-    }
-    if (!status) {
+    } else if (total) {
         list_append(loading->totals, &total->link);
         write_name(folder, total->name); /* in case only this file was copied here */
         return GPUSUM_OK;

@@ -201,7 +201,7 @@ static gpusum_status read_body(struct stream *stream, const struct saved_head *h
         read_names(stream, total, head->names_size, err))
         return err->status;
     for (uint64_t i = 0; i < head->receipt_count; i++) {
-        struct saved_receipt saved;
+        struct saved_receipt saved = {0};
         if (move(stream, &saved, sizeof saved, err))
             return err->status;
         if (!receipts_note(&total->receipts, saved.sender, saved.sequence, saved.time))

@@ -18,7 +18,7 @@ if sys.version_info < (3, 11) or not PYTHON_PATH.exists():
     pytest.skip("the Python package needs Python 3.11 and its headers", allow_module_level=True)
 
 sys.path.insert(0, str(PYTHON_PATH))
-os.environ["PYTHONPATH"] = str(PYTHON_PATH)
+os.environ["PYTHONPATH"] = f"{PYTHON_PATH}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
 
 import gpusum
 

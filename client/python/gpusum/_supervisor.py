@@ -50,6 +50,7 @@ def main(owner: str, program: str, settings: str, *others: str) -> None:
     with tempfile.TemporaryDirectory(prefix="gpusum-") as folder:
         config, endpoint = Path(folder, "worker.conf"), f"ipc://{folder}/worker.sock"
         config.write_text(settings, encoding="utf-8")
+        os.environ.setdefault("CUDA_CACHE_PATH", folder)  # or NVIDIA's driver makes ~/.nv
         listen = [f"--listen={each}" for each in (endpoint, *others)]
         supervise(int(owner), [program, f"--config={config}", *listen], endpoint)
 

@@ -65,7 +65,7 @@ static void take_mail(struct totals_thread *thread)
     pthread_mutex_unlock(&thread->lock);
     LIST_EACH (struct total_call, call, &mail, link) {
         list_remove(&call->link);
-        if (call->transfer || wire_can_be_cut(call->operation))
+        if (call->transfer || call->operation == WIRE_WRITE || call->operation == WIRE_READ)
             try_call(thread, call);
         else
             list_append(&thread->to_try, &call->link);
