@@ -9,19 +9,23 @@ from torch.utils.dlpack import to_dlpack
 from gpusum import _native
 from gpusum._elements import BFLOAT16, NAMES, STORAGE, element_of
 from gpusum._errors import WrongTypeError
-from gpusum._kinds import GpuKind, GpuMemory, Values
+from gpusum._kinds import NUMPY, GpuKind, GpuMemory, Values
 
 PLAIN_CLASSES = frozenset([torch.Tensor, torch.nn.Parameter])
 
 
 def _view(x: Any) -> _native.Array | None:
-    """Only on a GPU: DLPack would let another thread free a CPU tensor's memory by resizing it."""
-    if not x.is_cuda or type(x) not in PLAIN_CLASSES or x.is_neg() or x.is_conj():
+    if type(x) not in PLAIN_CLASSES:
         return None
-    torch.cuda.current_stream(x.device).synchronize()
     try:
+        if x.is_cpu:
+            # Through DLPack, another thread could free the memory by resizing the tensor.
+            return None if x.requires_grad or x.dtype is torch.bfloat16 else NUMPY.view(x.numpy())
+        if not x.is_cuda or x.is_neg() or x.is_conj():
+            return None
+        torch.cuda.current_stream(x.device).synchronize()
         return _native.view_capsule(to_dlpack(x.detach()))
-    except (RuntimeError, BufferError):  # `values` says why
+    except (RuntimeError, TypeError, BufferError):  # `values` says why
         return None
 
 
