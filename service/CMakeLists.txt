@@ -15,7 +15,7 @@ add_library(service_totals STATIC
 target_link_libraries(service_totals PUBLIC service_base model PkgConfig::systemd PkgConfig::zlib)
 
 add_library(service_core OBJECT
-  main.c port_owner.c reload.c server.c start_check.c tune.c
+  main.c port_owner.c reload.c server.c signals.c start_check.c tune.c
   observe/info.c observe/metrics.c observe/metrics_text.c observe/stats.c observe/trace.c
   operations/arrays.c operations/blocks.c operations/clients.c operations/mapping.c
   operations/meetings.c operations/operations.c operations/part.c operations/queries.c

@@ -2,10 +2,8 @@
 #include "service/server.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/signalfd.h>
-#include <sys/time.h>
 
 #include <systemd/sd-daemon.h>
 
@@ -17,6 +15,7 @@
 #include "service/observe/trace.h"
 #include "service/operations/work.h"
 #include "service/reload.h"
+#include "service/signals.h"
 #include "service/transport/transport.h"
 #include "service/transport/zmq/memory_guard.h"
 
@@ -47,21 +46,6 @@ struct server {
     nanos abandon_at, leave_at; /* NEVER until it drains */
     bool abandoned;             /* devices may be stuck, so it cannot tidy up */
 };
-
-static gpusum_status catch_signals(struct server *server, gpusum_error *err)
-{
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    server->signals = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (server->signals < 0)
-        return FAIL(err, GPUSUM_SYSTEM, "cannot catch signals: %m");
-    sigaddset(&signals, SIGHUP);
-    sigaddset(&signals, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
-    return GPUSUM_OK;
-}
 
 static void log_devices(const struct devices *devices)
 {
@@ -121,7 +105,7 @@ static gpusum_status start(struct server *server, const struct config_origin *or
     const struct config *config = server->config;
     threads_prepare();
     gpusum_status status;
-    if ((status = catch_signals(server, err)) ||
+    if ((status = signals_catch(&server->signals, err)) ||
         (status = listeners_open(&server->listeners, config, err)) ||
         (trace_path && (status = trace_open(&server->timeline, trace_path, err))) ||
         (status = start_engine(server, origin, err)) ||
@@ -239,20 +223,6 @@ static bool save_totals(struct server *server)
     return false;
 }
 
-static void exit_now(int signal)
-{
-    (void)signal;
-    _exit(EXIT_SUCCESS);
-}
-
-/* Tidying up may wait for CUDA, and is not worth outstaying limits.drain for. 0 calls it off. */
-static void exit_after(nanos time)
-{
-    signal(SIGALRM, exit_now);
-    struct itimerval timer = {.it_value = {time / SECOND, time % SECOND / MICROSECOND}};
-    setitimer(ITIMER_REAL, &timer, NULL);
-}
-
 gpusum_status server_run(const struct config *config, const struct config_origin *origin,
                          const char *trace_path, gpusum_error *err)
 {
@@ -274,11 +244,12 @@ gpusum_status server_run(const struct config *config, const struct config_origin
         listeners_unlink(&server->listeners);
         if (server->abandoned || !saved)
             _exit(saved && server->stats.state != WORKER_FAILED ? EXIT_SUCCESS : EXIT_FAILURE);
-        exit_after(MAX(server->leave_at - clock_now(), MILLISECOND));
+        /* Tidying up may wait for CUDA, and is not worth outstaying limits.drain for. */
+        signals_exit_after(MAX(server->leave_at - clock_now(), MILLISECOND));
     }
     if (!stop(server))
         _exit(status ? EXIT_FAILURE : EXIT_SUCCESS);
-    exit_after(0);
+    signals_exit_after(0);
     free(server);
     return status;
 }

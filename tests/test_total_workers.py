@@ -11,8 +11,9 @@ import pytest
 
 from harness.judge import TYPES
 from harness.library import Failure
-from harness.programs import ROOT, wait_for
+from harness.programs import BUILD, ROOT, wait_for
 from harness.relay import Relay
+from harness.sanitizer import RUNTIMES
 from harness.totals import PUSH, Facts, Total, create, drop, frames, push
 from harness.usage import resident
 from harness.wire import Wire
@@ -144,6 +145,16 @@ def test_totals_outlast_a_reload_and_a_restart(start_worker, connect, keep, devi
     counts.push(np.array([1, 1]))
     empty.push(ONES)
     assert counts.pull().data.tolist() == [2**62 + 1, 2]
+
+
+@pytest.mark.skipif(bool(RUNTIMES), reason="a sanitizer must be the first library to load")
+def test_totals_outlast_signals_that_reach_a_profilers_thread(start_worker, connect):
+    worker = start_worker(env={"LD_PRELOAD": str(BUILD / "lib/libearly_thread.so")})
+    total = create(connect(worker.tcp))
+    total.push(ONES)
+    assert worker.reload()
+    restart(worker)
+    assert total.pull().pushes == 1
 
 
 def test_files_of_version_1_load(start_worker, connect):

@@ -6,3 +6,6 @@ endforeach()
 
 add_executable(gpu_caller gpu_caller.c ../../common/gpu_driver.c)
 target_link_libraries(gpu_caller PRIVATE gpusum common ${CMAKE_DL_LIBS})
+
+add_library(early_thread MODULE early_thread.c)
+target_link_libraries(early_thread PRIVATE pthread)
