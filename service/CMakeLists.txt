@@ -26,7 +26,7 @@ add_library(service_core OBJECT
   transport/listeners.c
   transport/shm/channels.c transport/shm/sessions.c transport/shm/transport.c
   transport/zmq/connections.c transport/zmq/memory_guard.c transport/zmq/requests.c
-  transport/zmq/router.c transport/zmq/senders.c transport/zmq/shedding.c transport/zmq/stalls.c
+  transport/zmq/router.c transport/zmq/peers.c transport/zmq/shedding.c transport/zmq/stalls.c
   transport/zmq/transport.c
 )
 target_link_libraries(service_core PUBLIC service_totals kernels_cpu zmqx PkgConfig::microhttpd)

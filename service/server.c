@@ -197,7 +197,7 @@ static void serve(struct server *server)
         struct pollfd fds[] = {
             {server->signals, POLLIN, 0},
             {server->abandoned ? -1 : queue_fd(server->engine.queue), POLLIN, 0},
-            {meetings->signal, POLLIN, 0},
+            {meetings->wake_fd, POLLIN, 0},
         };
         nanos wake_at =
             server->leave_at == NEVER ? MIN(server->watch_at, meetings_due) : now + DRAIN_TICK;

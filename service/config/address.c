@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "common/stream.h"
+#include "common/sockets.h"
 #include "protocol/endpoint.h"
 #include "protocol/wire.h"
 

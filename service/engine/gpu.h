@@ -1,4 +1,4 @@
-/* What the worker asks of CUDA besides sums. cuda/ has it, or no_cuda.c in a build without. */
+/* What the worker asks of CUDA besides sums. Without CUDA, cuda/absent.c stands in. */
 #ifndef SERVICE_ENGINE_GPU_H
 #define SERVICE_ENGINE_GPU_H
 

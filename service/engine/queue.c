@@ -10,7 +10,7 @@
 enum { PIECE_STEP = 256 };
 
 struct queue {
-    int signal;
+    int wake_fd;
     struct timing *queued;
 
     pthread_mutex_t lock;
@@ -20,7 +20,7 @@ struct queue {
     size_t thread_count;
     uint64_t backlog; /* bytes not yet handed out */
     bool spinning;    /* one idle thread may spin, so that the next small task starts at once */
-    bool watched;     /* queue_watch will be called again without a signal */
+    bool watched;     /* queue_watch will be called again without a wake-up */
     bool worked;      /* since it was last called */
     gpusum_error failure;
 };
@@ -28,7 +28,7 @@ struct queue {
 gpusum_status queue_open(struct queue **opened, struct timing *queued, gpusum_error *err)
 {
     struct queue *queue = calloc(1, sizeof *queue);
-    if (!queue || (queue->signal = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0) {
+    if (!queue || (queue->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0) {
         free(queue);
         return FAIL(err, GPUSUM_SYSTEM, "cannot make the queue: %m");
     }
@@ -45,14 +45,14 @@ void queue_close(struct queue *queue)
 {
     if (!queue)
         return;
-    close(queue->signal);
+    close(queue->wake_fd);
     pthread_mutex_destroy(&queue->lock);
     free(queue);
 }
 
 int queue_fd(const struct queue *queue)
 {
-    return queue->signal;
+    return queue->wake_fd;
 }
 
 void task_list_init(struct task_list *list)
@@ -106,7 +106,7 @@ void queue_push(struct queue *queue, struct task_list *list, struct task *task)
     queue->backlog += task->count * task_element_bytes(task);
     wake(queue, 1);
     if (!queue->watched)
-        eventfd_write(queue->signal, 1);
+        eventfd_write(queue->wake_fd, 1);
     queue->watched = queue->worked = true;
     pthread_mutex_unlock(&queue->lock);
 }
@@ -210,13 +210,13 @@ void queue_fail(struct queue *queue, const gpusum_error *cause)
     if (!queue->failure.status)
         queue->failure = *cause;
     pthread_mutex_unlock(&queue->lock);
-    eventfd_write(queue->signal, 1);
+    eventfd_write(queue->wake_fd, 1);
 }
 
 gpusum_status queue_watch(struct queue *queue, nanos elapsed, nanos limit, bool *again,
                           gpusum_error *err)
 {
-    eventfd_read(queue->signal, &(eventfd_t){0});
+    eventfd_read(queue->wake_fd, &(eventfd_t){0});
     pthread_mutex_lock(&queue->lock);
     queue->watched = queue->worked || !list_empty(&queue->turns);
     queue->worked = false;

@@ -80,7 +80,7 @@ static void expect(struct meetings *meetings, nanos time)
 {
     if (time < meetings->due) {
         meetings->due = time;
-        eventfd_write(meetings->signal, 1);
+        eventfd_write(meetings->wake_fd, 1);
     }
 }
 
@@ -306,14 +306,14 @@ gpusum_status meetings_open(struct meetings *meetings, struct stats *stats, gpus
     list_init(&meetings->waiting);
     list_init(&meetings->idle);
     stats->group_memory.limit = stats->memory.limit / IDLE_MEMORY_DIVISOR;
-    return meetings->signal < 0 ? FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m")
-                                : GPUSUM_OK;
+    return meetings->wake_fd < 0 ? FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m")
+                                 : GPUSUM_OK;
 }
 
 void meetings_close(struct meetings *meetings)
 {
     forget_oldest(meetings, NEVER);
-    close_if_open(meetings->signal);
+    close_if_open(meetings->wake_fd);
 }
 
 struct meeting *meetings_add(struct meetings *meetings, struct part *part, struct link *complete)
@@ -374,7 +374,7 @@ void meetings_end(struct meetings *meetings, struct meeting *meeting, struct lin
 
 nanos meetings_expire(struct meetings *meetings, nanos now)
 {
-    eventfd_read(meetings->signal, &(eventfd_t){0});
+    eventfd_read(meetings->wake_fd, &(eventfd_t){0});
     for (;;) {
         struct link expired;
         list_init(&expired);

@@ -19,7 +19,7 @@
 
 struct meetings {
     struct stats *stats;
-    int signal; /* readable when meetings_expire is due sooner than it last said */
+    int wake_fd; /* readable when meetings_expire is due sooner than it last said */
 
     pthread_mutex_t lock;
     void *busy_by_key, *idle_by_key;

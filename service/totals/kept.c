@@ -7,31 +7,31 @@
 #include "kernels/cpu.h"
 #include "protocol/phrases.h"
 
-#define WINDOW (256 * KIB)
+#define EXCERPT_SIZE (256 * KIB)
 
 /* Some of a staged push, fetched from its device. Tensors of one width are neighbours, so all of a
  * model's counters come in one copy. */
-struct window {
+struct excerpt {
     const struct total *total;
     const struct staged *push;
     uint64_t start, end;
-    _Alignas(uint64_t) char bytes[WINDOW];
-    char result[WINDOW];
+    _Alignas(uint64_t) char bytes[EXCERPT_SIZE];
+    char result[EXCERPT_SIZE];
 };
 
-static gpusum_status fetch(struct window *window, uint64_t offset, size_t size, char **bytes,
+static gpusum_status fetch(struct excerpt *excerpt, uint64_t offset, size_t size, char **bytes,
                            gpusum_error *err)
 {
-    const struct buffer *buffer = window->push->buffer;
-    if (offset < window->start || offset + size > window->end) {
-        window->start = offset;
-        window->end = MIN(offset + WINDOW, window->push->layout.bytes);
-        if (buffer->store->ops->get(buffer->store, window->bytes, buffer->data + offset,
-                                    window->end - offset, err))
+    const struct buffer *buffer = excerpt->push->buffer;
+    if (offset < excerpt->start || offset + size > excerpt->end) {
+        excerpt->start = offset;
+        excerpt->end = MIN(offset + EXCERPT_SIZE, excerpt->push->layout.bytes);
+        if (buffer->store->ops->get(buffer->store, excerpt->bytes, buffer->data + offset,
+                                    excerpt->end - offset, err))
             return GPUSUM_DEVICE;
-        window->total->commons->meanwhile(window->total->commons->context);
+        excerpt->total->commons->meanwhile(excerpt->total->commons->context);
     }
-    *bytes = window->bytes + (offset - window->start);
+    *bytes = excerpt->bytes + (offset - excerpt->start);
     return GPUSUM_OK;
 }
 
@@ -62,24 +62,24 @@ static gpusum_status count(const struct total *total, const gpusum_tensor *tenso
     return GPUSUM_OK;
 }
 
-static gpusum_status check_tensor(struct window *window, size_t index, const struct pass *fold,
+static gpusum_status check_tensor(struct excerpt *excerpt, size_t index, const struct pass *fold,
                                   struct kept_change *change, gpusum_error *err)
 {
-    const struct total *total = window->total;
-    const gpusum_tensor *tensor = &window->push->layout.tensors[index];
-    const struct total_tensor *place = &total->tensors[window->push->matches[index]];
+    const struct total *total = excerpt->total;
+    const gpusum_tensor *tensor = &excerpt->push->layout.tensors[index];
+    const struct total_tensor *place = &total->tensors[excerpt->push->matches[index]];
     const struct sum_spec spec = {tensor->type, tensor->type, GPUSUM_OVERFLOW_WRAP, .operands = 2};
     struct model_tensor judged = {.rule = place->rule, .count = layout_scalars(tensor)};
     char *pushed = NULL;
-    for (uint64_t at = 0; at < tensor->bytes; at += WINDOW) {
-        size_t size = MIN(tensor->bytes - at, WINDOW);
-        if (fetch(window, tensor->offset + at, size, &pushed, err))
+    for (uint64_t at = 0; at < tensor->bytes; at += EXCERPT_SIZE) {
+        size_t size = MIN(tensor->bytes - at, EXCERPT_SIZE);
+        if (fetch(excerpt, tensor->offset + at, size, &pushed, err))
             return GPUSUM_DEVICE;
         const char *kept = fold->empty ? pushed : total->kept->data + place->first + at;
         const void *const operands[] = {kept, pushed};
         const struct model_part part = {.spec = &spec,
                                         .operands = operands,
-                                        .out = window->result,
+                                        .out = excerpt->result,
                                         .count = size / type_size(tensor->type)};
         struct model_fault fault;
         if (!model_apply(&judged, &part, &fault))
@@ -87,9 +87,9 @@ static gpusum_status check_tensor(struct window *window, size_t index, const str
                         "%s differs from that of earlier pushes, and %s are not summed",
                         name_phrase(tensor->name).text,
                         place->rule == MODEL_RULE_BOOLS ? "bools" : "a model's integers");
-        change->replaces |= fold->empty || memcmp(window->result, kept, size) != 0;
+        change->replaces |= fold->empty || memcmp(excerpt->result, kept, size) != 0;
     }
-    if (!total_has_counter(total, window->push->matches[index]))
+    if (!total_has_counter(total, excerpt->push->matches[index]))
         return GPUSUM_OK;
     change->counter = place->counter;
     change->counter.differs |= judged.is_counter;
@@ -100,19 +100,19 @@ static gpusum_status check_tensor(struct window *window, size_t index, const str
 gpusum_status kept_check(const struct total *total, const struct staged *push,
                          const struct pass *fold, struct kept_change *changes, gpusum_error *err)
 {
-    struct window *window = malloc(sizeof *window);
-    if (!window)
+    struct excerpt *excerpt = malloc(sizeof *excerpt);
+    if (!excerpt)
         return FAIL(err, GPUSUM_SYSTEM, "the worker is out of memory");
-    window->total = total;
-    window->push = push;
-    window->start = window->end = 0;
+    excerpt->total = total;
+    excerpt->push = push;
+    excerpt->start = excerpt->end = 0;
     gpusum_status status = GPUSUM_OK;
     for (size_t i = 0; !status && i < push->layout.count; i++) {
         uint32_t index = push->layout.order[i];
         if (!model_rule_needs_sum(total->tensors[push->matches[index]].rule))
-            status = check_tensor(window, index, fold, &changes[index], err);
+            status = check_tensor(excerpt, index, fold, &changes[index], err);
     }
-    free(window);
+    free(excerpt);
     return status;
 }
 

@@ -34,7 +34,7 @@ _Static_assert(sizeof(struct saved_head) == 232 && sizeof(struct counter) == 16,
                "a change to these needs a new VERSION");
 
 /* A file that is being written or read, with the checksum of its bytes so far. */
-struct stream {
+struct saved_file {
     FILE *file;
     bool writing;
     uint64_t left; /* to read */
@@ -46,21 +46,21 @@ static gpusum_status damaged(gpusum_error *err)
     return FAIL(err, GPUSUM_INVALID, "it is cut off or damaged");
 }
 
-static gpusum_status move(struct stream *stream, void *bytes, size_t size, gpusum_error *err)
+static gpusum_status move(struct saved_file *saved, void *bytes, size_t size, gpusum_error *err)
 {
     if (!size)
         return GPUSUM_OK;
-    if (!stream->writing && size > stream->left)
+    if (!saved->writing && size > saved->left)
         return damaged(err);
-    if ((stream->writing ? fwrite(bytes, size, 1, stream->file)
-                         : fread(bytes, size, 1, stream->file)) != 1)
+    if ((saved->writing ? fwrite(bytes, size, 1, saved->file)
+                        : fread(bytes, size, 1, saved->file)) != 1)
         return FAIL(err, GPUSUM_SYSTEM, "%m");
-    stream->left -= size;
-    stream->checksum = (uint32_t)crc32_z(stream->checksum, bytes, size);
+    saved->left -= size;
+    saved->checksum = (uint32_t)crc32_z(saved->checksum, bytes, size);
     return GPUSUM_OK;
 }
 
-static gpusum_status move_buffer(struct stream *stream, const struct total *total,
+static gpusum_status move_buffer(struct saved_file *saved, const struct total *total,
                                  const struct buffer *buffer, size_t size, gpusum_error *err)
 {
     char *slice = malloc(MIN(size, SLICE) + 1);
@@ -68,9 +68,9 @@ static gpusum_status move_buffer(struct stream *stream, const struct total *tota
     for (size_t at = 0; !status && at < size; at += SLICE) {
         struct store *store = buffer->store;
         size_t some = MIN(size - at, SLICE);
-        if ((stream->writing && store->ops->get(store, slice, buffer->data + at, some, err)) ||
-            move(stream, slice, some, err) ||
-            (!stream->writing && store->ops->put(store, buffer->data + at, slice, some, err)))
+        if ((saved->writing && store->ops->get(store, slice, buffer->data + at, some, err)) ||
+            move(saved, slice, some, err) ||
+            (!saved->writing && store->ops->put(store, buffer->data + at, slice, some, err)))
             status = err->status;
         total->commons->meanwhile(total->commons->context);
     }
@@ -79,26 +79,26 @@ static gpusum_status move_buffer(struct stream *stream, const struct total *tota
 }
 
 /* Everything after the receipts. A total with no pushes has only the checksum. */
-static gpusum_status move_contents(struct stream *stream, const struct total *total,
+static gpusum_status move_contents(struct saved_file *saved, const struct total *total,
                                    gpusum_error *err)
 {
     if (total->state.pushes) {
         for (size_t i = 0; i < total->layout.count; i++)
-            if (move(stream, &total->tensors[i].counter, sizeof(struct counter), err))
+            if (move(saved, &total->tensors[i].counter, sizeof(struct counter), err))
                 return err->status;
-        if (move_buffer(stream, total, total->kept, total->kept_size, err) ||
-            move_buffer(stream, total, total->sums, total->sum_count * sizeof(uint64_t), err))
+        if (move_buffer(saved, total, total->kept, total->kept_size, err) ||
+            move_buffer(saved, total, total->sums, total->sum_count * sizeof(uint64_t), err))
             return err->status;
     }
-    uint32_t found = stream->checksum, stated = found;
-    if (move(stream, &stated, sizeof stated, err))
+    uint32_t found = saved->checksum, stated = found;
+    if (move(saved, &stated, sizeof stated, err))
         return err->status;
-    return stream->writing || (stated == found && !stream->left) ? GPUSUM_OK : damaged(err);
+    return saved->writing || (stated == found && !saved->left) ? GPUSUM_OK : damaged(err);
 }
 
 /* A refusal is kept only against a copy of the push that is still on its way, and none outlasts the
  * worker's connections. */
-static gpusum_status write_head(struct stream *stream, const struct total *total,
+static gpusum_status write_head(struct saved_file *saved, const struct total *total,
                                 const struct layout *layout, gpusum_error *err)
 {
     struct saved_head head = {MAGIC,
@@ -113,13 +113,13 @@ static gpusum_status write_head(struct stream *stream, const struct total *total
     memcpy(head.name, total->name, sizeof head.name);
     LIST_EACH (struct receipt, receipt, &total->receipts.list, in_total)
         head.receipt_count += !receipt->refusal;
-    if (move(stream, &head, sizeof head, err) ||
-        move(stream, layout->encoded, layout->encoded_size, err) ||
-        move(stream, total->contributors.names, total->contributors.size, err))
+    if (move(saved, &head, sizeof head, err) ||
+        move(saved, layout->encoded, layout->encoded_size, err) ||
+        move(saved, total->contributors.names, total->contributors.size, err))
         return err->status;
     LIST_EACH (struct receipt, receipt, &total->receipts.list, in_total) {
-        struct saved_receipt saved = {receipt->sender, receipt->sequence, receipt->time};
-        if (!receipt->refusal && move(stream, &saved, sizeof saved, err))
+        struct saved_receipt record = {receipt->sender, receipt->sequence, receipt->time};
+        if (!receipt->refusal && move(saved, &record, sizeof record, err))
             return err->status;
     }
     return GPUSUM_OK;
@@ -127,36 +127,36 @@ static gpusum_status write_head(struct stream *stream, const struct total *total
 
 gpusum_status saved_write(const struct total *total, FILE *file, gpusum_error *err)
 {
-    struct stream stream = {file, .writing = true};
+    struct saved_file saved = {file, .writing = true};
     struct layout layout = {0};
     bool failed = (total->state.pushes && snapshot_layout(total, 0, &layout, err)) ||
-                  write_head(&stream, total, &layout, err) || move_contents(&stream, total, err);
+                  write_head(&saved, total, &layout, err) || move_contents(&saved, total, err);
     layout_free(&layout);
     return failed ? err->status : GPUSUM_OK;
 }
 
 /* Reads `size` bytes into memory that the caller frees, even after a failure. */
-static gpusum_status read_part(struct stream *stream, uint64_t size, char **bytes,
+static gpusum_status read_part(struct saved_file *saved, uint64_t size, char **bytes,
                                gpusum_error *err)
 {
     *bytes = NULL;
-    if (size > stream->left)
+    if (size > saved->left)
         return damaged(err);
     if (!(*bytes = calloc(1, size + 1)))
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    return move(stream, *bytes, size, err);
+    return move(saved, *bytes, size, err);
 }
 
 /* No tensor is smaller in the file than in a push, so a damaged shape is not taken for a want of
  * memory. */
-static gpusum_status read_layout(struct stream *stream, struct total *total, uint64_t size,
+static gpusum_status read_layout(struct saved_file *saved, struct total *total, uint64_t size,
                                  gpusum_error *err)
 {
     struct staged first = {0};
     char *encoded;
-    gpusum_status status = read_part(stream, size, &encoded, err);
+    gpusum_status status = read_part(saved, size, &encoded, err);
     if (!status && (layout_decode(&first.layout, encoded, size, err) ||
-                    fold_read_metadata(&first, err) || first.layout.bytes > stream->left))
+                    fold_read_metadata(&first, err) || first.layout.bytes > saved->left))
         status = err->status == GPUSUM_SYSTEM ? GPUSUM_SYSTEM : damaged(err);
     if (!status)
         status = total_arrange(total, &first.layout, 0, err);
@@ -166,11 +166,11 @@ static gpusum_status read_layout(struct stream *stream, struct total *total, uin
     return status;
 }
 
-static gpusum_status read_names(struct stream *stream, struct total *total, uint64_t size,
+static gpusum_status read_names(struct saved_file *saved, struct total *total, uint64_t size,
                                 gpusum_error *err)
 {
     char *names;
-    gpusum_status status = read_part(stream, size, &names, err);
+    gpusum_status status = read_part(saved, size, &names, err);
     for (size_t at = 0; !status && at < size; at += strlen(names + at) + 1) {
         if (!total_takes_name(names + at) || contributors_have(&total->contributors, names + at))
             status = damaged(err);
@@ -190,24 +190,24 @@ static bool counters_are_sound(const struct total *total)
     return true;
 }
 
-static gpusum_status read_body(struct stream *stream, const struct saved_head *head,
+static gpusum_status read_body(struct saved_file *saved, const struct saved_head *head,
                                struct total *total, gpusum_error *err)
 {
     total->creator = head->creator;
     total->state = head->state;
     total->dropped.format = head->format_dropped;
     total->receipts.forgotten_at = head->forgotten_at;
-    if ((total->state.pushes && read_layout(stream, total, head->layout_size, err)) ||
-        read_names(stream, total, head->names_size, err))
+    if ((total->state.pushes && read_layout(saved, total, head->layout_size, err)) ||
+        read_names(saved, total, head->names_size, err))
         return err->status;
     for (uint64_t i = 0; i < head->receipt_count; i++) {
-        struct saved_receipt saved = {0};
-        if (move(stream, &saved, sizeof saved, err))
+        struct saved_receipt record = {0};
+        if (move(saved, &record, sizeof record, err))
             return err->status;
-        if (!receipts_note(&total->receipts, saved.sender, saved.sequence, saved.time))
+        if (!receipts_note(&total->receipts, record.sender, record.sequence, record.time))
             return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     }
-    if (move_contents(stream, total, err))
+    if (move_contents(saved, total, err))
         return err->status;
     return counters_are_sound(total) ? GPUSUM_OK : damaged(err);
 }
@@ -215,10 +215,10 @@ static gpusum_status read_body(struct stream *stream, const struct saved_head *h
 gpusum_status saved_read(struct total **read, struct total_commons *commons, FILE *file,
                          uint64_t size, gpusum_error *err)
 {
-    struct stream stream = {file, .left = size};
+    struct saved_file saved = {file, .left = size};
     struct saved_head head = {0};
     const size_t preamble = offsetof(struct saved_head, format_dropped);
-    if (move(&stream, &head, preamble, err))
+    if (move(&saved, &head, preamble, err))
         return err->status;
     if (memcmp(head.magic, MAGIC, sizeof head.magic) != 0)
         return damaged(err);
@@ -226,14 +226,14 @@ gpusum_status saved_read(struct total **read, struct total_commons *commons, FIL
         return FAIL(err, GPUSUM_PROTOCOL,
                     "it has version %u, and this worker reads only version %d", head.version,
                     VERSION);
-    if (move(&stream, (char *)&head + preamble, sizeof head - preamble, err))
+    if (move(&saved, (char *)&head + preamble, sizeof head - preamble, err))
         return err->status;
     if (!total_takes_name(head.name) || !isfinite(head.state.weight))
         return damaged(err);
     struct total *total = total_new(commons, head.name, head.id);
     if (!total)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    if (read_body(&stream, &head, total, err)) {
+    if (read_body(&saved, &head, total, err)) {
         total_free(total);
         return err->status;
     }

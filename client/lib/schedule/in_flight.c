@@ -79,11 +79,11 @@ gpusum_status in_flight_fill(struct lane *lane, struct job *only, gpusum_error *
         if (!status)
             continue;
         timeout_was_waiting(&scheduler->timeout, scheduler_deadline(scheduler, chunk));
-        struct receipt receipt = {lane, CHUNK_OTHER, NULL};
+        struct attempt attempt = {lane, CHUNK_OTHER, NULL};
         if (status == GPUSUM_TIMEOUT || status == GPUSUM_NO_BLOCK)
-            scheduler_park(scheduler, chunk, receipt);
+            scheduler_park(scheduler, chunk, attempt);
         else
-            scheduler_settle(scheduler, chunk, receipt, err, NULL);
+            scheduler_settle(scheduler, chunk, attempt, err, NULL);
         if (status == GPUSUM_TIMEOUT)
             return status;
         if (only) /* a parked chunk is for the lanes' own threads */

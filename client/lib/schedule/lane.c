@@ -383,7 +383,7 @@ void lane_join(struct lane *lane)
     lane->connection->transport->hang_up(lane->connection);
     LIST_EACH (struct chunk, chunk, &lane->chunks, link) {
         in_flight_remove(lane, chunk);
-        scheduler_park(lane->scheduler, chunk, (struct receipt){lane, CHUNK_OTHER, NULL});
+        scheduler_park(lane->scheduler, chunk, (struct attempt){lane, CHUNK_OTHER, NULL});
     }
     lane->connection->transport->free(lane->connection);
 }

@@ -40,9 +40,9 @@ static void succeed(struct lane *lane, struct chunk *chunk, const struct incomin
         memcpy(&chunk->jobs[0]->total->facts, incoming->body.data, incoming->body.size);
     if (operation == WIRE_INFO && !(text = strndup(incoming->body.data, incoming->body.size)))
         error_set(&outcome, GPUSUM_SYSTEM, "out of memory");
-    struct receipt receipt = {lane, wire_has_arrays(operation) ? CHUNK_ANSWERED : CHUNK_OTHER,
+    struct attempt attempt = {lane, wire_has_arrays(operation) ? CHUNK_ANSWERED : CHUNK_OTHER,
                               &incoming->reply};
-    scheduler_settle(lane->scheduler, chunk, receipt, &outcome, text);
+    scheduler_settle(lane->scheduler, chunk, attempt, &outcome, text);
 }
 
 /* The job keeps the message of its first chunk that fails so. Every rank that is alive has sent
@@ -57,7 +57,7 @@ static bool gives_up_on_ranks(struct lane *lane, struct chunk *chunk,
     error_set(err, GPUSUM_TIMEOUT, "no progress within %g s: %s: %s",
               seconds(scheduler->settings->timeout), lane->route.endpoint->name, err->message);
     err->element = chunk->first;
-    scheduler_settle(scheduler, chunk, (struct receipt){lane, CHUNK_REFUSED, reply}, err, NULL);
+    scheduler_settle(scheduler, chunk, (struct attempt){lane, CHUNK_REFUSED, reply}, err, NULL);
     return true;
 }
 
@@ -71,17 +71,17 @@ static gpusum_status fail_or_retry(struct lane *lane, struct chunk *chunk,
         if (chunk_block(chunk, i))
             block_check_session(chunk_block(chunk, i));
     if (status == GPUSUM_BUSY || status == GPUSUM_NO_BLOCK || status == GPUSUM_DRAINING) {
-        scheduler_park(lane->scheduler, chunk, (struct receipt){lane, CHUNK_REFUSED, reply});
+        scheduler_park(lane->scheduler, chunk, (struct attempt){lane, CHUNK_REFUSED, reply});
         return err->status = status == GPUSUM_DRAINING ? GPUSUM_DRAINING : GPUSUM_BUSY;
     }
     if (status == GPUSUM_LIMIT && backlog_can_halve(chunk)) {
-        scheduler_park(lane->scheduler, chunk, (struct receipt){lane, CHUNK_TOO_LARGE, reply});
+        scheduler_park(lane->scheduler, chunk, (struct attempt){lane, CHUNK_TOO_LARGE, reply});
         return GPUSUM_OK;
     }
     error_set(err, status, "%s: %s", lane->route.endpoint->name, err->message);
     err->element = reply->element;
-    struct receipt receipt = {lane, status == GPUSUM_RANGE ? CHUNK_ANSWERED : CHUNK_OTHER, reply};
-    scheduler_settle(lane->scheduler, chunk, receipt, err, NULL);
+    struct attempt attempt = {lane, status == GPUSUM_RANGE ? CHUNK_ANSWERED : CHUNK_OTHER, reply};
+    scheduler_settle(lane->scheduler, chunk, attempt, err, NULL);
     return GPUSUM_OK;
 }
 
@@ -136,13 +136,13 @@ static gpusum_status check_repeatable(struct lane *lane, const struct chunk *chu
 
 static void lose(struct lane *lane, struct chunk *chunk, nanos lost_at, const gpusum_error *cause)
 {
-    struct receipt receipt = {lane, CHUNK_LOST, NULL};
+    struct attempt attempt = {lane, CHUNK_LOST, NULL};
     in_flight_remove(lane, chunk);
     gpusum_error err;
     if (check_repeatable(lane, chunk, lost_at, cause, &err))
-        scheduler_settle(lane->scheduler, chunk, receipt, &err, NULL);
+        scheduler_settle(lane->scheduler, chunk, attempt, &err, NULL);
     else
-        scheduler_park(lane->scheduler, chunk, receipt);
+        scheduler_park(lane->scheduler, chunk, attempt);
 }
 
 /* Withdrawn chunks go first, since any other may wait for its worker until the timeout. */

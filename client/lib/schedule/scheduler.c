@@ -321,18 +321,18 @@ struct chunk *scheduler_take(struct scheduler *scheduler, struct lane *lane, str
     return chunk;
 }
 
-/* True if lanes that the window held back should now be woken. The lane that brings the receipt
+/* True if lanes that the window held back should now be woken. The lane that made the attempt
  * will take the next chunk itself. */
-static bool take_receipt(struct scheduler *scheduler, const struct chunk *chunk,
-                         struct receipt receipt, nanos now)
+static bool note_attempt(struct scheduler *scheduler, const struct chunk *chunk,
+                         struct attempt attempt, nanos now)
 {
-    struct window *window = window_of(scheduler, receipt.lane);
+    struct window *window = window_of(scheduler, attempt.lane);
     scheduler->load_in_flight -= chunk->load;
-    if (receipt.lane->moved)
+    if (attempt.lane->moved)
         return false;
-    window_end(window, chunk, receipt.fate, now);
-    if (receipt.reply)
-        window_allow(window, receipt.reply->allowance, now);
+    window_end(window, chunk, attempt.fate, now);
+    if (attempt.reply)
+        window_allow(window, attempt.reply->allowance, now);
     bool opened =
         window->held_back && window_room(window) >= chunk->load + scheduler->backlog.least_chunk;
     window->held_back &= !opened;
@@ -350,7 +350,7 @@ static void unpack(struct scheduler *scheduler, struct chunk *pack, bool packabl
     free(pack);
 }
 
-void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct receipt receipt,
+void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct attempt attempt,
                       const gpusum_error *outcome, char *text)
 {
     gpusum_status status = outcome->status;
@@ -362,12 +362,12 @@ void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct r
     }
     nanos now = clock_now();
     /* A worker drops the pushes that stall, so one that is told to wait will get its turn. */
-    if (receipt.fate == CHUNK_ANSWERED || (for_total && receipt.reply))
+    if (attempt.fate == CHUNK_ANSWERED || (for_total && attempt.reply))
         scheduler->timeout.progress_at = now;
     bool good_pack = !status && chunk_is_pack(chunk);
 
     pthread_mutex_lock(&scheduler->lock);
-    bool opened = take_receipt(scheduler, chunk, receipt, now);
+    bool opened = note_attempt(scheduler, chunk, attempt, now);
     if (text)
         chunk->jobs[0]->text = text;
     if (!chunk_is_pack(chunk))
@@ -387,10 +387,10 @@ void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct r
 }
 
 /* A pack goes back as its jobs, since the next one may have to be smaller. */
-void scheduler_park(struct scheduler *scheduler, struct chunk *chunk, struct receipt receipt)
+void scheduler_park(struct scheduler *scheduler, struct chunk *chunk, struct attempt attempt)
 {
     pthread_mutex_lock(&scheduler->lock);
-    take_receipt(scheduler, chunk, receipt, clock_now());
+    note_attempt(scheduler, chunk, attempt, clock_now());
     if (chunk_is_pack(chunk)) {
         unpack(scheduler, chunk, true);
     } else if (is_moot(chunk)) {

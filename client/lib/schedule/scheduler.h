@@ -61,8 +61,8 @@ static inline bool scheduler_is_withdrawn(const struct scheduler *scheduler, con
 /* The next chunk, of `only` unless that is NULL; or NULL. */
 struct chunk *scheduler_take(struct scheduler *scheduler, struct lane *lane, struct job *only);
 
-/* What became of a chunk's request. */
-struct receipt {
+/* One sending of a chunk, and what became of it. */
+struct attempt {
     struct lane *lane;
     enum chunk_fate fate;
     const struct wire_reply *reply; /* or NULL */
@@ -70,11 +70,11 @@ struct receipt {
 
 /* Frees a chunk, with its outcome. For GPUSUM_RANGE only the element counts, from the chunk's
  * start. `text` is an info's answer from malloc, or NULL. */
-void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct receipt receipt,
+void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct attempt attempt,
                       const gpusum_error *outcome, char *text);
 
 /* Takes a chunk back, to be sent again. */
-void scheduler_park(struct scheduler *scheduler, struct chunk *chunk, struct receipt receipt);
+void scheduler_park(struct scheduler *scheduler, struct chunk *chunk, struct attempt attempt);
 
 /* Notes the answer to a lane's greeting, which took `latency`. */
 void scheduler_greeted(struct scheduler *scheduler, struct lane *lane,

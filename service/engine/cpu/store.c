@@ -9,16 +9,16 @@
 
 #include "common/error.h"
 
-struct cpu_memory {
+struct cpu_store {
     struct store store;
     struct task_list tasks;
     struct task task;
     sem_t finished;
 };
 
-static struct cpu_memory *self_of(struct store *store)
+static struct cpu_store *self_of(struct store *store)
 {
-    return CONTAINER_OF(store, struct cpu_memory, store);
+    return CONTAINER_OF(store, struct cpu_store, store);
 }
 
 static void close_store(struct store *store)
@@ -60,14 +60,14 @@ static gpusum_status put(struct store *store, char *to, const void *from, size_t
 
 static void note_finished(struct task *task)
 {
-    sem_post(&CONTAINER_OF(task, struct cpu_memory, task)->finished);
+    sem_post(&CONTAINER_OF(task, struct cpu_store, task)->finished);
 }
 
 static gpusum_status run(struct store *store, const struct pass *pass, uint64_t *first_bad,
                          gpusum_error *err)
 {
     (void)err;
-    struct cpu_memory *self = self_of(store);
+    struct cpu_store *self = self_of(store);
     self->task = (struct task){.count = pass_length(pass),
                                .kind = TASK_PASS,
                                .pass = pass,
@@ -85,7 +85,7 @@ gpusum_status cpu_store_open(struct store **store, const struct store_site *site
 {
     static const struct store_ops ops = {
         IN_ORDINARY_MEMORY, close_store, allocate, release, put, get, run};
-    struct cpu_memory *self = malloc(sizeof *self);
+    struct cpu_store *self = malloc(sizeof *self);
     if (!self)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     self->store = (struct store){&ops, *site};

@@ -16,7 +16,7 @@ struct pinned {
     int any_bad;         /* see struct cuda_arrays */
 };
 
-struct gpu_memory {
+struct gpu_store {
     struct store store;
     cudaStream_t stream;
     cudaEvent_t done;
@@ -25,13 +25,13 @@ struct gpu_memory {
     gpusum_error failure;
 };
 
-static struct gpu_memory *self_of(struct store *store)
+static struct gpu_store *self_of(struct store *store)
 {
-    return CONTAINER_OF(store, struct gpu_memory, store);
+    return CONTAINER_OF(store, struct gpu_store, store);
 }
 
 /* Every call starts with this, and ends with `end`. */
-static gpusum_status begin(struct gpu_memory *self, gpusum_error *err)
+static gpusum_status begin(struct gpu_store *self, gpusum_error *err)
 {
     if (self->failure.status)
         return FAIL(err, GPUSUM_DEVICE, "%s", self->failure.message);
@@ -39,7 +39,7 @@ static gpusum_status begin(struct gpu_memory *self, gpusum_error *err)
     return GPUSUM_OK;
 }
 
-static gpusum_status end(struct gpu_memory *self, bool failed, gpusum_error *err)
+static gpusum_status end(struct gpu_store *self, bool failed, gpusum_error *err)
 {
     const struct store_site *site = &self->store.site;
     if (!failed)
@@ -53,7 +53,7 @@ static gpusum_status end(struct gpu_memory *self, bool failed, gpusum_error *err
 }
 
 /* It counts naps and not time, so a worker that was itself suspended does not blame its GPU. */
-static gpusum_status wait_for_stream(const struct gpu_memory *self, gpusum_error *err)
+static gpusum_status wait_for_stream(const struct gpu_store *self, gpusum_error *err)
 {
     CUDA_TRY(cudaEventRecord(self->done, self->stream));
     nanos spin_until = clock_now() + LONGEST_SPIN, patience = self->store.site.patience;
@@ -72,7 +72,7 @@ static gpusum_status wait_for_stream(const struct gpu_memory *self, gpusum_error
                 seconds(patience));
 }
 
-static gpusum_status copy(const struct gpu_memory *self, char *to, const char *from, size_t size,
+static gpusum_status copy(const struct gpu_store *self, char *to, const char *from, size_t size,
                           enum cudaMemcpyKind kind, gpusum_error *err)
 {
     char *pinned = self->pinned->bytes;
@@ -94,7 +94,7 @@ static gpusum_status copy(const struct gpu_memory *self, char *to, const char *f
 static gpusum_status put(struct store *store, char *to, const void *from, size_t size,
                          gpusum_error *err)
 {
-    struct gpu_memory *self = self_of(store);
+    struct gpu_store *self = self_of(store);
     return end(self, begin(self, err) || copy(self, to, from, size, cudaMemcpyHostToDevice, err),
                err);
 }
@@ -102,19 +102,19 @@ static gpusum_status put(struct store *store, char *to, const void *from, size_t
 static gpusum_status get(struct store *store, void *to, const char *from, size_t size,
                          gpusum_error *err)
 {
-    struct gpu_memory *self = self_of(store);
+    struct gpu_store *self = self_of(store);
     return end(self, begin(self, err) || copy(self, to, from, size, cudaMemcpyDeviceToHost, err),
                err);
 }
 
-static gpusum_status clear_first_bad(const struct gpu_memory *self, gpusum_error *err)
+static gpusum_status clear_first_bad(const struct gpu_store *self, gpusum_error *err)
 {
     self->pinned->any_bad = 0;
     CUDA_TRY(cudaMemsetAsync(self->first_bad, 0xff, sizeof *self->first_bad, self->stream));
     return wait_for_stream(self, err);
 }
 
-static gpusum_status run_pass(const struct gpu_memory *self, const struct pass *pass,
+static gpusum_status run_pass(const struct gpu_store *self, const struct pass *pass,
                               uint64_t *first_bad, gpusum_error *err)
 {
     CUDA_TRY(cuda_pass_launch(pass, self->first_bad, &self->pinned->any_bad, self->stream));
@@ -134,7 +134,7 @@ static gpusum_status run(struct store *store, const struct pass *pass, uint64_t 
 {
     static const char *const names[] = {
         [PASS_CHECK] = "check", [PASS_FOLD] = "fold", [PASS_ROUND] = "round"};
-    struct gpu_memory *self = self_of(store);
+    struct gpu_store *self = self_of(store);
     const struct device *device = store->site.device;
     nanos start = clock_now();
     bool failed = begin(self, err) || run_pass(self, pass, first_bad, err);
@@ -145,7 +145,7 @@ static gpusum_status run(struct store *store, const struct pass *pass, uint64_t 
 }
 
 /* Running out of memory is no failure of the GPU. */
-static gpusum_status judge(struct gpu_memory *self, bool failed, gpusum_error *err)
+static gpusum_status judge(struct gpu_store *self, bool failed, gpusum_error *err)
 {
     if (failed && !self->failure.status && cudaGetLastError() == cudaErrorMemoryAllocation)
         return FAIL(err, GPUSUM_LIMIT, "%s has no room: %s",
@@ -155,7 +155,7 @@ static gpusum_status judge(struct gpu_memory *self, bool failed, gpusum_error *e
 
 static gpusum_status allocate(struct store *store, size_t size, char **data, gpusum_error *err)
 {
-    struct gpu_memory *self = self_of(store);
+    struct gpu_store *self = self_of(store);
     return judge(self,
                  begin(self, err) || cuda_check(cudaMalloc((void **)data, size), "cudaMalloc", err),
                  err);
@@ -171,7 +171,7 @@ static void release(struct store *store, char *data, size_t size)
 
 static void close_store(struct store *store)
 {
-    struct gpu_memory *self = self_of(store);
+    struct gpu_store *self = self_of(store);
     if (!begin(self, NULL)) {
         if (self->done)
             cudaEventDestroy(self->done);
@@ -183,7 +183,7 @@ static void close_store(struct store *store)
     free(self);
 }
 
-static gpusum_status open_parts(struct gpu_memory *self, gpusum_error *err)
+static gpusum_status open_parts(struct gpu_store *self, gpusum_error *err)
 {
     CUDA_TRY(cudaStreamCreateWithFlags(&self->stream, cudaStreamNonBlocking));
     CUDA_TRY(cudaEventCreateWithFlags(&self->done, cudaEventDisableTiming));
@@ -196,10 +196,10 @@ gpusum_status gpu_store_open(struct store **store, const struct store_site *site
 {
     static const struct store_ops ops = {IN_GPU_MEMORY, close_store, allocate, release,
                                          put,           get,         run};
-    struct gpu_memory *self = malloc(sizeof *self);
+    struct gpu_store *self = malloc(sizeof *self);
     if (!self)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    *self = (struct gpu_memory){.store = {&ops, *site}};
+    *self = (struct gpu_store){.store = {&ops, *site}};
     if (judge(self, begin(self, err) || open_parts(self, err), err)) {
         close_store(&self->store);
         return err->status;

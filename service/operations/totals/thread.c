@@ -14,8 +14,8 @@ void totals_thread_post(struct totals_thread *thread, struct total_call *call)
     bool taken = !thread->stopping;
     if (taken) {
         list_append(&thread->inbox, &call->link);
-        thread->has_mail = true;
-        pthread_cond_signal(&thread->posted);
+        thread->has_posted = true;
+        pthread_cond_signal(&thread->wake);
     }
     pthread_mutex_unlock(&thread->lock);
     if (!taken)
@@ -53,17 +53,17 @@ static void try_call(struct totals_thread *thread, struct total_call *call)
 }
 
 /* Calls that only move bytes are served at once, since they touch no total's sums. */
-static void take_mail(struct totals_thread *thread)
+static void take_posted(struct totals_thread *thread)
 {
-    struct link mail;
-    list_init(&mail);
-    if (!thread->has_mail)
+    struct link posted;
+    list_init(&posted);
+    if (!thread->has_posted)
         return;
     pthread_mutex_lock(&thread->lock);
-    list_splice(&mail, &thread->inbox);
-    thread->has_mail = false;
+    list_splice(&posted, &thread->inbox);
+    thread->has_posted = false;
     pthread_mutex_unlock(&thread->lock);
-    LIST_EACH (struct total_call, call, &mail, link) {
+    LIST_EACH (struct total_call, call, &posted, link) {
         list_remove(&call->link);
         if (call->transfer || call->operation == WIRE_WRITE || call->operation == WIRE_READ)
             try_call(thread, call);
@@ -93,7 +93,7 @@ static nanos refuse_overdue(struct totals_thread *thread, struct link *calls, na
 static void meanwhile(void *context)
 {
     struct totals_thread *thread = context;
-    take_mail(thread);
+    take_posted(thread);
     nanos now = clock_now();
     if (now - thread->looked_up_at < SWEEP)
         return;
@@ -140,7 +140,7 @@ static void keep_time(struct totals_thread *thread)
 static bool has_news(const void *arg)
 {
     const struct totals_thread *thread = arg;
-    return thread->has_mail || thread->stopping;
+    return thread->has_posted || thread->stopping;
 }
 
 static void await_news(struct totals_thread *thread)
@@ -151,7 +151,7 @@ static void await_news(struct totals_thread *thread)
     if (spin_until(&thread->spinner, has_news, thread))
         return;
     pthread_mutex_lock(&thread->lock);
-    while (!has_news(thread) && cond_wait_until(&thread->posted, &thread->lock, until))
+    while (!has_news(thread) && cond_wait_until(&thread->wake, &thread->lock, until))
         ;
     pthread_mutex_unlock(&thread->lock);
     spin_woke(&thread->spinner);
@@ -161,7 +161,7 @@ static void await_news(struct totals_thread *thread)
 static void serve(struct totals_thread *thread)
 {
     while (!thread->stopping && !thread->failed) {
-        take_mail(thread);
+        take_posted(thread);
         run_ready(thread);
         if (thread->failed)
             return;
@@ -202,7 +202,7 @@ gpusum_status totals_thread_open(struct totals_thread *thread, struct operations
                                  gpusum_error *err)
 {
     *thread = (struct totals_thread){operations, .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
-                                     .posted = PTHREAD_COND_INITIALIZER, .due = NEVER};
+                                     .wake = PTHREAD_COND_INITIALIZER, .due = NEVER};
     struct link *const lists[] = {&thread->inbox, &thread->to_try, &thread->waiting, &thread->ready,
                                   &thread->ended};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
@@ -233,7 +233,7 @@ bool totals_thread_stop(struct totals_thread *thread, nanos patience)
     }
     pthread_mutex_lock(&thread->lock);
     thread->stopping = true;
-    pthread_cond_signal(&thread->posted);
+    pthread_cond_signal(&thread->wake);
     pthread_mutex_unlock(&thread->lock);
     nanos until = patience == NEVER ? 0 : clock_wall() + patience;
     const struct timespec deadline = {until / SECOND, until % SECOND};

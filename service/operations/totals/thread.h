@@ -25,9 +25,9 @@ struct totals_thread {
     bool running;
 
     pthread_mutex_t lock;
-    pthread_cond_t posted;
+    pthread_cond_t wake;
     struct link inbox; /* new calls, and those whose copies have ended */
-    atomic_bool has_mail, stopping;
+    atomic_bool has_posted, stopping;
 
     /* The rest is the thread's own. */
     struct link to_try, waiting;            /* calls; the second is by age */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/stream.h"
+#include "common/sockets.h"
 #include "common/util.h"
 #include "common/zmqx.h"
 #include "service/observe/log.h"
@@ -43,7 +43,7 @@ static void forget(struct connections *connections, int fd)
 static bool is_open(struct connections *connections, int fd)
 {
     const struct connection *connection = connections_find(connections, fd);
-    if (connection && connection->cookie != stream_cookie(fd))
+    if (connection && connection->cookie != socket_cookie(fd))
         forget(connections, fd);
     return connections_find(connections, fd);
 }
@@ -57,7 +57,7 @@ void connections_drop(struct connections *connections, int fd, enum drop_reason 
     };
     if (!is_open(connections, fd))
         return;
-    stream_cut(fd);
+    socket_cut(fd);
     connections->by_fd[fd].dropped = connections->by_fd[fd].cookie;
     forget(connections, fd);
     connections->stats->drops[reason]++;
@@ -91,7 +91,7 @@ static bool drop_idle(struct connections *connections, bool admitted, nanos leas
     int fd;
     while ((fd = idlest(connections, admitted)) >= 0 &&
            now - idle_since(&connections->by_fd[fd]) >= least) {
-        struct stream_counts counts = stream_counts(fd);
+        struct socket_counts counts = socket_counts(fd);
         if (!counts.is_tcp || counts.since_received >= least) {
             connections_drop(connections, fd, DROP_CONNECTIONS);
             return true;
@@ -118,7 +118,7 @@ static bool grow_table(struct connections *connections, int fd)
 /* In a flood of connections that never speak, the oldest of them go, so nobody is locked out. */
 static void add(struct connections *connections, int fd)
 {
-    uint64_t cookie = stream_cookie(fd);
+    uint64_t cookie = socket_cookie(fd);
     if (!cookie || !grow_table(connections, fd) || cookie == connections->by_fd[fd].cookie ||
         cookie == connections->by_fd[fd].dropped)
         return;

@@ -12,7 +12,7 @@
 #include "service/observe/stats.h"
 
 struct connection {
-    uint64_t cookie;    /* see stream_cookie; 0 once it is closed or dropped */
+    uint64_t cookie;    /* see socket_cookie; 0 once it is closed or dropped */
     uint64_t dropped;   /* the cookie of the last connection here that was dropped */
     uint64_t client;    /* the number that its requests give, or 0 */
     uint64_t delivered; /* bytes of whole messages */

@@ -5,13 +5,13 @@
 #include <sys/eventfd.h>
 
 #include "common/error.h"
-#include "common/stream.h"
+#include "common/sockets.h"
 #include "service/observe/log.h"
 
 struct zmq_request {
     struct request request;
     struct requests *requests;
-    struct sender *sender;
+    struct peer *peer;
     int fd;
     uint64_t cookie; /* of the connection that it came on */
     bool delimited, wants_allowance;
@@ -30,7 +30,7 @@ struct zmq_request {
 struct lent_body {
     zmq_msg_t body;
     size_t charged;
-    _Atomic(struct sender *) sender; /* stored last and loaded first, which publishes the rest */
+    _Atomic(struct peer *) peer; /* stored last and loaded first, which publishes the rest */
 };
 
 static struct zmq_request *zmq_request_of(const struct request *request)
@@ -45,29 +45,29 @@ size_t requests_allowance(const struct requests *requests)
 
 /* Sending. */
 
-static void reply_gone(struct sender *sender, zmq_msg_t *body, size_t charged)
+static void reply_gone(struct peer *peer, zmq_msg_t *body, size_t charged)
 {
     zmq_msg_close(body);
-    client_refund(sender->client, charged);
-    sender->replies_gone++;
+    client_refund(peer->client, charged);
+    peer->replies_gone++;
 }
 
 static void take_back_body(void *data, void *hint)
 {
     (void)data;
     struct lent_body *lent = hint;
-    struct sender *sender = lent->sender;
-    reply_gone(sender, &lent->body, lent->charged);
+    struct peer *peer = lent->peer;
+    reply_gone(peer, &lent->body, lent->charged);
     free(lent);
 }
 
 /* False if the reply has to be dropped, for want of memory or of its connection. */
 static bool lend_body(struct zmq_request *self, size_t charged, zmq_msg_t *frame)
 {
-    struct sender *sender = self->sender;
-    struct lent_body *lent = sender_has_moved(sender, self->cookie) ? NULL : malloc(sizeof *lent);
+    struct peer *peer = self->peer;
+    struct lent_body *lent = peer_has_moved(peer, self->cookie) ? NULL : malloc(sizeof *lent);
     if (!lent) {
-        reply_gone(sender, &self->body, charged);
+        reply_gone(peer, &self->body, charged);
         return false;
     }
     zmq_msg_init(&lent->body);
@@ -75,7 +75,7 @@ static bool lend_body(struct zmq_request *self, size_t charged, zmq_msg_t *frame
     lent->charged = charged;
     void *data = zmq_msg_data(&lent->body);
     size_t size = zmq_msg_size(&lent->body);
-    lent->sender = sender;
+    lent->peer = peer;
     if (zmq_msg_init_data(frame, data, size, take_back_body, lent) == 0)
         return true;
     take_back_body(data, lent);
@@ -99,14 +99,14 @@ static size_t release_frames(struct zmq_request *self)
 static void send_reply(struct zmq_request *self)
 {
     void *socket = self->requests->socket;
-    struct sender *sender = self->sender;
-    sender->replies++;
+    struct peer *peer = self->peer;
+    peer->replies++;
     zmq_msg_t body;
     if (lend_body(self, release_frames(self), &body)) {
         unsigned char header[WIRE_REPLY_SIZE];
         self->reply.allowance = self->wants_allowance ? requests_allowance(self->requests) : 0;
         wire_encode_reply(header, &self->reply);
-        zmqx_send_copy(socket, sender->id.data, sender->id.size, true);
+        zmqx_send_copy(socket, peer->id.data, peer->id.size, true);
         if (self->delimited)
             zmqx_send_copy(socket, "", 0, true);
         zmqx_send_copy(socket, header, sizeof header, true);
@@ -120,7 +120,7 @@ void requests_send_answered(struct requests *requests)
 {
     struct link answered;
     list_init(&answered);
-    eventfd_read(requests->signal, &(eventfd_t){0});
+    eventfd_read(requests->wake_fd, &(eventfd_t){0});
     pthread_mutex_lock(&requests->lock);
     list_splice(&answered, &requests->answered);
     pthread_mutex_unlock(&requests->lock);
@@ -174,7 +174,7 @@ static void reply(struct request *request, const struct reply *reply)
     }
     pthread_mutex_lock(&requests->lock);
     if (list_empty(&requests->answered))
-        eventfd_write(requests->signal, 1);
+        eventfd_write(requests->wake_fd, 1);
     list_append(&requests->answered, &self->link);
     pthread_mutex_unlock(&requests->lock);
 }
@@ -182,15 +182,15 @@ static void reply(struct request *request, const struct reply *reply)
 static bool is_abandoned(const struct request *request)
 {
     const struct zmq_request *self = zmq_request_of(request);
-    return !self->cookie || stream_cookie(self->fd) != self->cookie;
+    return !self->cookie || socket_cookie(self->fd) != self->cookie;
 }
 
 static void welcome(const struct request *request, struct wire_welcome *welcome)
 {
     const struct zmq_request *self = zmq_request_of(request);
-    if (stream_peer_is_local(self->sender->fd)) {
+    if (socket_peer_is_local(self->peer->fd)) {
         *welcome = self->requests->context->listeners->welcome;
-        welcome->client_port = stream_peer_port(self->sender->fd);
+        welcome->client_port = socket_peer_port(self->peer->fd);
     }
 }
 
@@ -258,8 +258,8 @@ void requests_take(struct requests *requests, struct message *message, nanos now
     bool has_arrays = !status && wire.data;
     size_t operand_frames = has_arrays ? (size_t)(message->views + message->count - wire.data) : 0;
     struct zmq_request *self = request_new(message, operand_frames);
-    struct sender *sender = self ? senders_find(requests->senders, message, wire.client) : NULL;
-    if (!sender) {
+    struct peer *peer = self ? peers_find(requests->peers, message, wire.client) : NULL;
+    if (!peer) {
         log_limited(LOG_LEVEL_ERROR, "dropped a request: out of memory");
         for (size_t i = 0; self && i < operand_frames; i++)
             zmq_msg_close(&self->frames[i]);
@@ -267,17 +267,17 @@ void requests_take(struct requests *requests, struct message *message, nanos now
         return;
     }
     self->request =
-        (struct request){&ops, sender->client, .cost = status ? 0 : cost_of(&wire, operand_frames)};
+        (struct request){&ops, peer->client, .cost = status ? 0 : cost_of(&wire, operand_frames)};
     self->requests = requests;
-    self->sender = sender;
-    self->fd = sender->fd;
-    self->cookie = sender->cookie;
+    self->peer = peer;
+    self->fd = peer->fd;
+    self->cookie = peer->cookie;
     self->delimited = message->delimited;
     self->wants_allowance = wire.client;
     self->reply.id = wire.id;
 
     const struct transport_context *context = requests->context;
-    if (!connections_heard(requests->connections, message->fd, sender->cookie, wire.client,
+    if (!connections_heard(requests->connections, message->fd, peer->cookie, wire.client,
                            message->bytes, now))
         status = no_room(context->stats, &wire, &err);
     if (status)

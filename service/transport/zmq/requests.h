@@ -1,21 +1,21 @@
 /* A message on its way through the worker: from the ROUTER to the operations, and back as a reply.
  *
  * Only the zmq thread may use the ROUTER. A reply that another thread makes waits in a list, and
- * `signal` wakes the zmq thread to send it. */
+ * `wake_fd` wakes the zmq thread to send it. */
 #ifndef SERVICE_TRANSPORT_ZMQ_REQUESTS_H
 #define SERVICE_TRANSPORT_ZMQ_REQUESTS_H
 
 #include "service/transport/transport.h"
 #include "service/transport/zmq/connections.h"
-#include "service/transport/zmq/senders.h"
+#include "service/transport/zmq/peers.h"
 
 struct requests {
     const struct transport_context *context;
     void *socket;
-    struct senders *senders;
+    struct peers *peers;
     struct connections *connections;
     pthread_t thread; /* the zmq thread */
-    int signal;       /* an eventfd */
+    int wake_fd;      /* an eventfd */
 
     pthread_mutex_t lock;
     struct link answered;

@@ -128,8 +128,8 @@ static size_t bytes_on_wire(const struct router *router, size_t frame_size)
 
 bool router_receive(struct router *router, struct message *message)
 {
-    zmq_msg_init(&message->sender);
-    if (!zmqx_receive(router->socket, &message->sender))
+    zmq_msg_init(&message->routing_id);
+    if (!zmqx_receive(router->socket, &message->routing_id))
         return false;
     message->fd = -1;
     message->delimited = false;
@@ -160,7 +160,7 @@ bool router_receive(struct router *router, struct message *message)
 
 void message_close(struct message *message)
 {
-    zmq_msg_close(&message->sender);
+    zmq_msg_close(&message->routing_id);
     for (size_t i = 0; i < MIN(message->count, WIRE_MAX_FRAMES); i++)
         zmq_msg_close(&message->frames[i]);
 }

@@ -24,9 +24,9 @@ void router_close(struct router *router);
 unsigned router_check_keys(struct router *router, const struct security_config *security);
 
 struct message {
-    zmq_msg_t sender; /* the routing id */
-    int fd;           /* of the connection that it came on; a hint, as descriptors get reused */
-    bool delimited;   /* it began with an empty frame, so the reply must */
+    zmq_msg_t routing_id;
+    int fd;         /* of the connection that it came on; a hint, as descriptors get reused */
+    bool delimited; /* it began with an empty frame, so the reply must */
     size_t count;
     size_t bytes;                      /* on the wire */
     zmq_msg_t frames[WIRE_MAX_FRAMES]; /* the rest of a longer message is only counted */

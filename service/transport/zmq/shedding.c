@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "common/stream.h"
+#include "common/sockets.h"
 #include "common/util.h"
 
 /* A drop gets this long to release its memory before the next, wider guess. */
@@ -30,7 +30,7 @@ static size_t less(size_t amount, size_t by)
 /* The bytes that libzmq has read from a TCP connection and not delivered. 0 for ipc. */
 static size_t gathered(const struct connection *connection, int fd)
 {
-    return less(stream_counts(fd).bytes_received, connection->delivered + stream_unread(fd));
+    return less(socket_counts(fd).bytes_received, connection->delivered + socket_unread(fd));
 }
 
 static int largest_first(const void *left, const void *right)
@@ -78,7 +78,7 @@ enum guess {
 static bool fits(enum guess guess, const struct connection *connection, int fd, size_t unseen,
                  nanos lately)
 {
-    bool silent = connection->heard_at < lately, ipc = !stream_counts(fd).is_tcp;
+    bool silent = connection->heard_at < lately, ipc = !socket_counts(fd).is_tcp;
     switch (guess) {
     case TCP_IN_TINY_FRAMES:
         return silent && gathered(connection, fd) >= unseen / 2 / MOST_INFLATION;

@@ -3,7 +3,7 @@
 #define SERVICE_TRANSPORT_ZMQ_STALLS_H
 
 #include "service/transport/zmq/connections.h"
-#include "service/transport/zmq/senders.h"
+#include "service/transport/zmq/peers.h"
 
 struct stall_rules {
     nanos patience;       /* limits.stall */
@@ -11,7 +11,7 @@ struct stall_rules {
     bool short_of_memory; /* the worker is over its ceiling */
 };
 
-void stalls_tick(struct senders *senders, struct connections *connections, struct stall_rules rules,
+void stalls_tick(struct peers *peers, struct connections *connections, struct stall_rules rules,
                  nanos elapsed);
 
 #endif

@@ -28,7 +28,7 @@ struct zmq_transport {
     /* The thread's own. */
     struct router router;
     struct connections connections;
-    struct senders senders;
+    struct peers peers;
     struct requests requests;
     struct memory_guard guard;
     struct message message;
@@ -54,17 +54,17 @@ static void tick(struct zmq_transport *self, nanos now)
     const struct transport_context *context = self->transport.context;
     connections_update(&self->connections);
     connections_watch(&self->connections);
-    senders_tick(&self->senders, TICK);
+    peers_tick(&self->peers, TICK);
     struct stall_rules rules = {
         .patience = context->config->limits.stall,
         .others_wait = clients_tick(&context->operations->clients, TICK),
         .short_of_memory = self->guard.over,
     };
-    stalls_tick(&self->senders, &self->connections, rules, TICK);
+    stalls_tick(&self->peers, &self->connections, rules, TICK);
     bool tidying =
         memory_guard_tick(&self->guard, &self->connections, requests_allowance(&self->requests),
                           TICK, now - self->active_at < 2 * TICK);
-    bool needed = tidying || self->connections.open || !list_empty(&self->senders.all);
+    bool needed = tidying || self->connections.open || !list_empty(&self->peers.all);
     self->tick_at = needed ? now + TICK : NEVER;
 }
 
@@ -75,7 +75,7 @@ static void *serve(void *arg)
     self->requests.thread = pthread_self();
     struct pollfd sources[SOURCE_COUNT] = {
         [FROM_CLIENTS].fd = zmqx_fd(self->router.socket),
-        [FROM_THREADS].fd = self->requests.signal,
+        [FROM_THREADS].fd = self->requests.wake_fd,
         [FROM_MONITOR].fd = zmqx_fd(self->router.monitor),
         [FROM_ZAP].fd = self->router.zap ? zmqx_fd(self->router.zap) : -1,
     };
@@ -103,7 +103,7 @@ static void *serve(void *arg)
         bool more = take_messages(self), draining = self->draining;
         if (draining)
             self->drained = (!self->connections.open || now - self->active_at >= QUIET) &&
-                            senders_are_settled(&self->senders);
+                            peers_are_settled(&self->peers);
         if (self->active_at >= now || draining)
             self->tick_at = MIN(self->tick_at, now + TICK);
         poll(sources, SOURCE_COUNT, more ? 0 : clock_poll_timeout(self->tick_at));
@@ -113,26 +113,26 @@ static void *serve(void *arg)
 static void free_transport(struct zmq_transport *self)
 {
     router_close(&self->router);
-    senders_free(&self->senders);
+    peers_free(&self->peers);
     connections_free(&self->connections);
     memory_guard_close(&self->guard);
-    close_if_open(self->requests.signal);
+    close_if_open(self->requests.wake_fd);
     free(self);
 }
 
 static gpusum_status open_parts(struct zmq_transport *self, gpusum_error *err)
 {
     const struct transport_context *context = self->transport.context;
-    senders_init(&self->senders, &context->operations->clients);
+    peers_init(&self->peers, &context->operations->clients);
     self->requests = (struct requests){
         .context = context,
-        .senders = &self->senders,
+        .peers = &self->peers,
         .connections = &self->connections,
-        .signal = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     list_init(&self->requests.answered);
-    if (self->requests.signal < 0)
+    if (self->requests.wake_fd < 0)
         return FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m");
     if (memory_guard_open(&self->guard, context->stats, err) ||
         router_open(&self->router, context->config, context->listeners, err))
@@ -162,7 +162,7 @@ static bool drained(struct transport *transport)
 {
     struct zmq_transport *self = CONTAINER_OF(transport, struct zmq_transport, transport);
     if (!atomic_exchange(&self->draining, true))
-        eventfd_write(self->requests.signal, 1);
+        eventfd_write(self->requests.wake_fd, 1);
     return self->drained;
 }
 
@@ -171,9 +171,9 @@ static bool stop(struct transport *transport)
 {
     struct zmq_transport *self = CONTAINER_OF(transport, struct zmq_transport, transport);
     self->stopping = true;
-    eventfd_write(self->requests.signal, 1);
+    eventfd_write(self->requests.wake_fd, 1);
     pthread_join(self->thread, NULL);
-    if (!senders_are_settled(&self->senders))
+    if (!peers_are_settled(&self->peers))
         return false;
     free_transport(self);
     return true;

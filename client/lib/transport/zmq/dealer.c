@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/error.h"
-#include "common/stream.h"
+#include "common/sockets.h"
 #include "common/zmqx.h"
 #include "protocol/wire.h"
 
@@ -29,7 +29,7 @@ enum {
 enum { DESCRIPTORS = 16 };
 
 static const struct dealer closed = {
-    .socket_fd = -1, .monitor_fd = -1, .stream_fd = -1, .spare_fd = -1};
+    .socket_fd = -1, .monitor_fd = -1, .kernel_fd = -1, .spare_fd = -1};
 
 struct target {
     char text[NI_MAXHOST + 32];
@@ -159,7 +159,7 @@ enum ending dealer_ending(struct dealer *dealer)
     do {
         if (!zmqx_event(dealer->monitor, &event))
             return NOT_ENDED;
-        dealer->stream_fd = event.kind == ZMQ_EVENT_CONNECTED ? (int)event.value : -1;
+        dealer->kernel_fd = event.kind == ZMQ_EVENT_CONNECTED ? (int)event.value : -1;
     } while (event.kind == ZMQ_EVENT_CONNECTED);
     switch (event.kind) {
     case ZMQ_EVENT_CONNECT_RETRIED:
@@ -199,26 +199,26 @@ bool dealer_finds_curve(const struct endpoint *endpoint, unsigned choice)
 
 uint64_t dealer_bytes_moved(const struct dealer *dealer)
 {
-    struct stream_counts counts = stream_counts(dealer->stream_fd);
+    struct socket_counts counts = socket_counts(dealer->kernel_fd);
     return counts.bytes_acknowledged + counts.bytes_received;
 }
 
 static bool is_connected(struct dealer *dealer)
 {
-    return dealer_ending(dealer) == NOT_ENDED && dealer->stream_fd >= 0;
+    return dealer_ending(dealer) == NOT_ENDED && dealer->kernel_fd >= 0;
 }
 
 /* If the peer hangs up while a socket with a half-sent message is being closed, libzmq aborts the
- * process. So the stream is ended first, and the socket is closed once libzmq has seen that.
+ * process. So the connection is ended first, and the socket is closed once libzmq has seen that.
  *
  * libzmq may close its descriptor at any moment, and the number may then be the program's. But it
  * reports the end before it closes, so a copy made before that report is of the right socket. */
-static void end_stream(struct dealer *dealer)
+static void end_connection(struct dealer *dealer)
 {
-    if (!is_connected(dealer) || dup3(dealer->stream_fd, dealer->spare_fd, O_CLOEXEC) < 0 ||
+    if (!is_connected(dealer) || dup3(dealer->kernel_fd, dealer->spare_fd, O_CLOEXEC) < 0 ||
         !is_connected(dealer))
         return;
-    stream_cut(dealer->spare_fd);
+    socket_cut(dealer->spare_fd);
     while (is_connected(dealer))
         poll(&(struct pollfd){dealer->monitor_fd, POLLIN, 0}, 1, -1);
 }
@@ -227,7 +227,7 @@ void dealer_close(struct dealer *dealer)
 {
     if (dealer->context) {
         if (dealer->monitor)
-            end_stream(dealer);
+            end_connection(dealer);
         zmqx_unmonitor(dealer->socket, dealer->monitor);
         zmq_close(dealer->socket);
         zmqx_end(dealer->context);

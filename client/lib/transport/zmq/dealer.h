@@ -10,7 +10,7 @@
 struct dealer {
     void *context, *socket, *monitor;
     int socket_fd, monitor_fd; /* to poll; -1 while closed */
-    int stream_fd;             /* libzmq's kernel socket; -1 before it connects and after it ends */
+    int kernel_fd;             /* libzmq's kernel socket; -1 before it connects and after it ends */
     int spare_fd;              /* kept so that closing never fails for want of a descriptor */
 };
 

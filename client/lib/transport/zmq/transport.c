@@ -7,7 +7,7 @@
 #include "client/lib/transport/zmq/dealer.h"
 #include "common/error.h"
 #include "common/packet.h"
-#include "common/stream.h"
+#include "common/sockets.h"
 #include "common/zmqx.h"
 #include "protocol/names.h"
 
@@ -270,12 +270,12 @@ static bool find_contact(struct connection *connection, const struct wire_welcom
     struct zmq_connection *self = self_of(connection);
     struct route *route = connection->route;
     check_monitor(self); /* which tells the stream's descriptor */
-    int fd = self->dealer.stream_fd;
+    int fd = self->dealer.kernel_fd;
     const char *path = route->endpoint->path;
     route->contact = (struct contact){
         *welcome, path, path ? packet_peer(fd) : (struct ucred){.uid = welcome->user}};
-    return wire_token_set(&welcome->pass) && stream_peer_is_local(fd) &&
-           stream_own_port(fd) == welcome->client_port;
+    return wire_token_set(&welcome->pass) && socket_peer_is_local(fd) &&
+           socket_own_port(fd) == welcome->client_port;
 }
 
 static void resume(struct connection *connection)

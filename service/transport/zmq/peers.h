@@ -1,11 +1,11 @@
-/* The senders of requests, by routing id. The zmq thread owns this. */
-#ifndef SERVICE_TRANSPORT_ZMQ_SENDERS_H
-#define SERVICE_TRANSPORT_ZMQ_SENDERS_H
+/* The clients' ZeroMQ sockets, by routing id. The zmq thread owns this. */
+#ifndef SERVICE_TRANSPORT_ZMQ_PEERS_H
+#define SERVICE_TRANSPORT_ZMQ_PEERS_H
 
 #include "service/operations/clients.h"
 #include "service/transport/zmq/router.h"
 
-struct sender {
+struct peer {
     struct wire_frame id; /* first, as the key in the tree */
     struct link link;
     struct client *client;
@@ -23,35 +23,34 @@ struct sender {
     unsigned char id_bytes[];
 };
 
-struct senders {
+struct peers {
     struct clients *clients;
     void *by_id;
     struct link all;
 };
 
-void senders_init(struct senders *senders, struct clients *clients);
+void peers_init(struct peers *peers, struct clients *clients);
 
 /* Every reply must be gone. */
-void senders_free(struct senders *senders);
+void peers_free(struct peers *peers);
 
-/* Finds or adds the sender of a message, and counts the request. NULL when out of memory. */
-struct sender *senders_find(struct senders *senders, struct message *message,
-                            uint64_t client_number);
+/* Finds or adds the peer that sent a message, and counts the request. NULL when out of memory. */
+struct peer *peers_find(struct peers *peers, struct message *message, uint64_t client_number);
 
-/* Whether the sender is no longer on the connection of that cookie, though its routing id is in
+/* Whether the peer is no longer on the connection of that cookie, though its routing id is in
  * use. Only a client that chose its own id can come back under it, and it would take a reply that
  * was meant for its old connection for the answer to a new request. */
-bool sender_has_moved(const struct sender *sender, uint64_t cookie);
+bool peer_has_moved(const struct peer *peer, uint64_t cookie);
 
 /* Whether every request has been answered, and every reply is gone. */
-static inline bool sender_is_settled(const struct sender *sender)
+static inline bool peer_is_settled(const struct peer *peer)
 {
-    return sender->replies_gone == sender->requests;
+    return peer->replies_gone == peer->requests;
 }
 
-bool senders_are_settled(const struct senders *senders);
+bool peers_are_settled(const struct peers *peers);
 
 /* Forgets those that have been settled for a while. */
-void senders_tick(struct senders *senders, nanos elapsed);
+void peers_tick(struct peers *peers, nanos elapsed);
 
 #endif

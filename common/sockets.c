@@ -1,4 +1,4 @@
-#include "common/stream.h"
+#include "common/sockets.h"
 
 #include <linux/sockios.h>
 #include <linux/tcp.h>
@@ -6,11 +6,11 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-struct stream_counts stream_counts(int fd)
+struct socket_counts socket_counts(int fd)
 {
     struct tcp_info info = {0};
     bool is_tcp = getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0;
-    return (struct stream_counts){
+    return (struct socket_counts){
         .is_tcp = is_tcp,
         .bytes_received = info.tcpi_bytes_received,
         .bytes_acknowledged = info.tcpi_bytes_acked,
@@ -26,17 +26,17 @@ static size_t queued(int fd, unsigned long request)
     return (size_t)bytes;
 }
 
-size_t stream_unread(int fd)
+size_t socket_unread(int fd)
 {
     return queued(fd, SIOCINQ);
 }
 
-size_t stream_unsent(int fd)
+size_t socket_unsent(int fd)
 {
     return queued(fd, SIOCOUTQ);
 }
 
-uint64_t stream_cookie(int fd)
+uint64_t socket_cookie(int fd)
 {
     int type = 0;
     uint64_t cookie = 0;
@@ -67,20 +67,20 @@ static union address peer_of(int fd)
     return address;
 }
 
-uint16_t stream_own_port(int fd)
+uint16_t socket_own_port(int fd)
 {
     union address address = {.v6 = {0}};
     getsockname(fd, &address.any, &(socklen_t){sizeof address});
     return port_of(&address);
 }
 
-uint16_t stream_peer_port(int fd)
+uint16_t socket_peer_port(int fd)
 {
     union address address = peer_of(fd);
     return port_of(&address);
 }
 
-bool stream_peer_is_local(int fd)
+bool socket_peer_is_local(int fd)
 {
     union address address = peer_of(fd);
     return socket_address_is_local(&address.any);
@@ -103,7 +103,7 @@ bool socket_address_is_local(const struct sockaddr *address)
 
 /* With a linger of zero the close sends a reset. Otherwise stale bytes would go on filling a slow
  * link, and a peer that is waiting for room would wait a minute more. */
-void stream_cut(int fd)
+void socket_cut(int fd)
 {
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
     shutdown(fd, SHUT_RDWR);
