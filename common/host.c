@@ -47,6 +47,12 @@ bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, nanos deadline
     return pthread_cond_clockwait(cond, lock, CLOCK_MONOTONIC, &until) == 0;
 }
 
+gpusum_status wake_fd_open(int *fd, gpusum_error *err)
+{
+    *fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *fd < 0 ? FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m") : GPUSUM_OK;
+}
+
 unsigned host_cores(void)
 {
     cpu_set_t allowed[8]; /* room for 8,192 cores */

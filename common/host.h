@@ -32,6 +32,9 @@ static inline double seconds(nanos duration)
 /* Waits on `cond`. False when `deadline` has passed. */
 bool cond_wait_until(pthread_cond_t *cond, pthread_mutex_t *lock, nanos deadline);
 
+/* An eventfd that never blocks, by which one thread wakes another. -1 after a failure. */
+gpusum_status wake_fd_open(int *fd, gpusum_error *err);
+
 /* The cores that this process may run on, or as many as its container's CPU quota keeps busy. */
 unsigned host_cores(void);
 

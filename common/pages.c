@@ -9,7 +9,6 @@
 #define MADV_COLLAPSE 25 /* from Linux 6.1 */
 #endif
 
-#define HUGE_PAGE (2 * MIB)
 #define SLICE (4 * MIB)
 
 char *pages_map(int memfd, size_t size)

@@ -3,7 +3,9 @@
 #ifndef COMMON_PAGES_H
 #define COMMON_PAGES_H
 
-#include <stddef.h>
+#include "common/util.h"
+
+#define HUGE_PAGE (2 * MIB)
 
 /* Maps a memfd for reading and writing, at an address that suits huge pages. NULL on failure. */
 char *pages_map(int memfd, size_t size);

@@ -11,12 +11,20 @@
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 
+/* No address space is this large, and below it no size that we compute overflows. */
+#define MOST_BYTES ((uint64_t)1 << 47)
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
 static inline size_t clamp(size_t value, size_t low, size_t high)
 {
     return MIN(MAX(value, low), high);
+}
+
+static inline size_t minus_or_zero(size_t amount, size_t less)
+{
+    return amount - MIN(amount, less);
 }
 
 static inline void close_if_open(int fd)

@@ -5,9 +5,6 @@
 
 #include "common/error.h"
 
-/* No address space is this large, and below it no size that we compute overflows. */
-#define MOST_BYTES ((uint64_t)1 << 47)
-
 struct head {
     uint32_t count, metadata_size;
 };

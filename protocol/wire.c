@@ -220,8 +220,9 @@ static gpusum_status decode_part(struct wire_request *request, unsigned flags,
     return wire_check_part(request->part, err) ? GPUSUM_INVALID : sum_check(&of_all_ranks, err);
 }
 
-gpusum_status wire_check_name(const char name[GPUSUM_MAX_NAME + 1], const char *what,
-                              gpusum_error *err)
+/* Accepts any bytes in `name`. */
+static gpusum_status check_name(const char name[GPUSUM_MAX_NAME + 1], const char *what,
+                                gpusum_error *err)
 {
     if (!name[0] || !memchr(name, 0, GPUSUM_MAX_NAME + 1))
         return FAIL(err, GPUSUM_INVALID, "the name of %s has 1 to %d bytes", what, GPUSUM_MAX_NAME);
@@ -236,7 +237,7 @@ gpusum_status wire_set_name(char name[GPUSUM_MAX_NAME + 1], const char *text, co
                             gpusum_error *err)
 {
     memcpy(name, text, strnlen(text, GPUSUM_MAX_NAME + 1));
-    return wire_check_name(name, what, err);
+    return check_name(name, what, err);
 }
 
 /* Whether a header has just the fields that its operation on a total takes. */
@@ -269,9 +270,9 @@ static gpusum_status decode_total(struct wire_request *request, const struct req
         return GPUSUM_INVALID;
     const struct wire_total *total = request->total =
         memcpy(&table->total, frame, sizeof table->total);
-    if ((total->name[0] || operation != WIRE_FIND) && wire_check_name(total->name, "a total", err))
+    if ((total->name[0] || operation != WIRE_FIND) && check_name(total->name, "a total", err))
         return GPUSUM_INVALID;
-    if (total->who[0] && wire_check_name(total->who, "a contributor", err))
+    if (total->who[0] && check_name(total->who, "a contributor", err))
         return GPUSUM_INVALID;
     if (operation >= WIRE_PUSH && !total->sender)
         return FAIL(err, GPUSUM_INVALID, "a push or a pull needs a sender: a random number, not 0");

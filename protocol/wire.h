@@ -210,11 +210,7 @@ void wire_encode_request(unsigned char header[WIRE_REQUEST_SIZE],
 /* Accepts any values. */
 gpusum_status wire_check_part(const struct wire_part *part, gpusum_error *err);
 
-/* Accepts any bytes in `name`. `what` is "a total" or the like. */
-gpusum_status wire_check_name(const char name[GPUSUM_MAX_NAME + 1], const char *what,
-                              gpusum_error *err);
-
-/* Copies any text into a zeroed `name`, and checks it. */
+/* Copies any text into a zeroed `name`, and checks it. `what` is "a total" or the like. */
 gpusum_status wire_set_name(char name[GPUSUM_MAX_NAME + 1], const char *text, const char *what,
                             gpusum_error *err);
 

@@ -162,9 +162,8 @@ gpusum_status tune(struct pipeline_config *config, const struct devices *devices
         return status;
     fprintf(stderr, "%s: %s\nlink limit: %.1f GB/s\n", device->counters->name, device->description,
             tuner.link_limit / 1e9);
-    tuner.finished = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    status = tuner.finished < 0 ? FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m")
-                                : sweep_in_shared_memory(&tuner, config, err);
+    if (!(status = wake_fd_open(&tuner.finished, err)))
+        status = sweep_in_shared_memory(&tuner, config, err);
     close_if_open(tuner.finished);
     queue_close(tuner.queue);
     if (status)

@@ -43,8 +43,7 @@ static gpusum_status read_spec(struct sum_spec *spec, const gpusum_job *request,
     };
     if ((request->types && read_types(spec, request->types, types, err)) || sum_check(spec, err))
         return GPUSUM_INVALID;
-    /* No address space is this large, and below it no size that we compute overflows. */
-    if (request->count > ((size_t)1 << 47))
+    if (request->count > MOST_BYTES)
         return FAIL(err, GPUSUM_INVALID, "a count of %zu elements is more than memory holds",
                     request->count);
     return GPUSUM_OK;

@@ -162,7 +162,7 @@ static void fit_defaults(struct limits_config *limits, const config_t *tree)
     size_t room = memory_budget().clients;
     if (!config_lookup(tree, "limits.memory"))
         limits->memory = clamp(room / 4 / MIB * MIB, LEAST_MEMORY, limits->memory);
-    room -= MIN(room, 2 * limits->memory);
+    room = minus_or_zero(room, 2 * limits->memory);
     if (!config_lookup(tree, "limits.shared_memory"))
         limits->shared_memory = MIN(room / MIB * MIB, limits->shared_memory);
 }

@@ -28,9 +28,11 @@ struct queue {
 gpusum_status queue_open(struct queue **opened, struct timing *queued, gpusum_error *err)
 {
     struct queue *queue = calloc(1, sizeof *queue);
-    if (!queue || (queue->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0) {
+    if (!queue)
+        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
+    if (wake_fd_open(&queue->wake_fd, err)) {
         free(queue);
-        return FAIL(err, GPUSUM_SYSTEM, "cannot make the queue: %m");
+        return GPUSUM_SYSTEM;
     }
     queue->queued = queued;
     queue->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;

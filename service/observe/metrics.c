@@ -1,6 +1,5 @@
 #include "service/observe/metrics.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -81,18 +80,12 @@ static gpusum_status open_listener(int *fd, const char *text, gpusum_error *err)
     return *fd < 0 ? FAIL(err, GPUSUM_SYSTEM, "cannot serve metrics on %s: %m", text) : GPUSUM_OK;
 }
 
-/* Like every thread of the worker's, the server's starts with all signals blocked. */
 static struct MHD_Daemon *start_daemon(struct metrics *metrics, int fd)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    struct MHD_Daemon *daemon =
-        MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, metrics,
-                         MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
-                         MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return daemon;
+    return MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
+                            metrics, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
+                            MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
+                            MHD_OPTION_END);
 }
 
 gpusum_status metrics_start(struct metrics **metrics, const char *listen, const struct stats *stats,

@@ -75,7 +75,7 @@ static bool try_to_admit(struct clients *clients, struct client *client, size_t 
     struct gauge *memory = client->memory;
     size_t room = memory->limit - memory->used, held = client->held;
     if (clients->claimant && clients->claimant != client)
-        room -= MIN(room, clients->claim);
+        room = minus_or_zero(room, clients->claim);
     if (cost > room || (held && held + cost > room - cost)) {
         clients->starved |= !held;
         if (!held && !clients->claimant) {

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "common/compare.h"
 #include "common/error.h"
 #include "service/operations/ranks.h"
 
@@ -28,8 +29,6 @@ struct meeting {
     struct shared_bytes *result;
     uint64_t *members; /* by rank */
 };
-
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 static int compare_groups(const struct wire_part *a, const struct wire_part *b)
 {
@@ -301,13 +300,12 @@ static bool close_if_full(struct meetings *meetings, struct meeting *meeting,
 
 gpusum_status meetings_open(struct meetings *meetings, struct stats *stats, gpusum_error *err)
 {
-    *meetings = (struct meetings){stats, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                                  PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .due = NEVER};
+    *meetings =
+        (struct meetings){stats, .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, .due = NEVER};
     list_init(&meetings->waiting);
     list_init(&meetings->idle);
     stats->group_memory.limit = stats->memory.limit / IDLE_MEMORY_DIVISOR;
-    return meetings->wake_fd < 0 ? FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m")
-                                 : GPUSUM_OK;
+    return wake_fd_open(&meetings->wake_fd, err);
 }
 
 void meetings_close(struct meetings *meetings)

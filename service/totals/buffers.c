@@ -16,7 +16,7 @@ static size_t default_limit(const struct config *config, const struct device *de
         return device->memory / 4 * 3;
     size_t host = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     size_t container = memory_budget().clients;
-    return MIN(host, container - MIN(container, 2 * config->limits.memory)) / 2;
+    return MIN(host, minus_or_zero(container, 2 * config->limits.memory)) / 2;
 }
 
 void buffers_init(struct buffers *buffers, const struct config *config, struct engine *engine,

@@ -89,8 +89,7 @@ static gpusum_status listen_ipc(struct listener *listener, const struct address 
                                 mode_t mode, gpusum_error *err)
 {
     char *path = listener->path;
-    snprintf(path, sizeof listener->path, "%s",
-             ((const struct sockaddr_un *)&address->storage)->sun_path);
+    snprintf(path, sizeof listener->path, "%s", address_path(address));
     gpusum_status status = lock_path(listener, err);
     if (!status)
         status = listen_unix(path, "", SOCK_STREAM, mode, &listener->fd, err);
@@ -147,7 +146,7 @@ gpusum_status listeners_open(struct listeners *listeners, const struct config *c
         gpusum_status status = address_of_endpoint(&address, endpoint, err);
         if (status)
             return status;
-        status = address.storage.ss_family == AF_UNIX
+        status = address_path(&address)
                      ? listen_ipc(listener, &address, config->security.ipc_mode, err)
                      : listen_tcp(listener, &address, err);
         if (status)

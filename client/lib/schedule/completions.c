@@ -7,13 +7,11 @@
 gpusum_status completions_open(struct completions *completions, gpusum_error *err)
 {
     *completions = (struct completions){
-        .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
         .collectable = PTHREAD_COND_INITIALIZER,
     };
     list_init(&completions->done);
-    return completions->fd < 0 ? FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m")
-                               : GPUSUM_OK;
+    return wake_fd_open(&completions->fd, err);
 }
 
 void completions_close(struct completions *completions)

@@ -11,10 +11,8 @@ gpusum_status dispatcher_open(struct dispatcher *dispatcher, const struct settin
                               gpusum_error *err)
 {
     struct scheduler *scheduler = &dispatcher->scheduler;
-    dispatcher->stop_fd = eventfd(0, EFD_CLOEXEC);
-    if (dispatcher->stop_fd < 0)
-        return FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m");
-    if (scheduler_open(scheduler, settings, completions, err))
+    if (wake_fd_open(&dispatcher->stop_fd, err) ||
+        scheduler_open(scheduler, settings, completions, err))
         return GPUSUM_SYSTEM;
     threads_prepare();
     for (; dispatcher->lanes_started < settings->lanes; dispatcher->lanes_started++)

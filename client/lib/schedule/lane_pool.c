@@ -14,9 +14,9 @@ gpusum_status lane_pool_open(struct lane_pool *pool, const struct settings *sett
     if (!pool->lanes)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     for (; pool->count < settings->lanes; pool->count++) {
-        int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-        if (fd < 0)
-            return FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m");
+        int fd;
+        if (wake_fd_open(&fd, err))
+            return GPUSUM_SYSTEM;
         pool->lanes[pool->count] = (struct lane){scheduler, pool->count % endpoints,
                                                  pool->count / endpoints, .wake_fd = fd};
     }
@@ -67,7 +67,7 @@ static size_t call_some(struct lane_pool *pool, enum lane_duty duty, bool ready,
 
 void lane_pool_call(struct lane_pool *pool, size_t wanted, size_t *useful, struct wake_list *wake)
 {
-    wanted = wanted > pool->called ? wanted - pool->called : 0;
+    wanted = minus_or_zero(wanted, pool->called);
     wanted = call_some(pool, RESTING, true, wanted, useful, wake);
     call_some(pool, HUNGRY, true, wanted, useful, wake);
     /* Any endpoint may be down, so each gets a try. */

@@ -36,7 +36,7 @@ static size_t window_size(const struct window *window)
 
 size_t window_room(const struct window *window)
 {
-    return window_size(window) - MIN(window_size(window), window->in_flight);
+    return minus_or_zero(window_size(window), window->in_flight);
 }
 
 struct chunk_limit window_next_chunk(struct window *window, nanos now)

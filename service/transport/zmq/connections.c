@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/compare.h"
 #include "common/sockets.h"
 #include "common/util.h"
 #include "common/zmqx.h"
@@ -167,7 +168,7 @@ static int compare_clients(const void *left, const void *right)
 {
     const struct connection *a = *(struct connection *const *)left;
     const struct connection *b = *(struct connection *const *)right;
-    return (a->client > b->client) - (a->client < b->client);
+    return COMPARE(a->client, b->client);
 }
 
 /* Takes the admission of one connection from a client that has several. That connection stays open

@@ -34,7 +34,7 @@ static size_t measure(const struct memory_guard *guard)
         return 0;
     strtoull(at, &at, 10);
     size_t pages = strtoull(at, &at, 10), shared = strtoull(at, &at, 10);
-    size_t bytes = (pages - MIN(pages, shared)) * (size_t)getpagesize();
+    size_t bytes = minus_or_zero(pages, shared) * (size_t)getpagesize();
     guard->stats->resident_memory.used = bytes;
     return bytes;
 }
@@ -65,7 +65,7 @@ gpusum_status memory_guard_open(struct memory_guard *guard, struct stats *stats,
     if (guard->statm < 0)
         return FAIL(err, GPUSUM_SYSTEM, "cannot open /proc/self/statm: %m");
     size_t resident = measure(guard);
-    guard->at_start = resident - MIN(resident, bytes_apart(stats));
+    guard->at_start = minus_or_zero(resident, bytes_apart(stats));
     guard->base_ceiling =
         guard->at_start + 2 * stats->memory.limit + memory_budget().slack + SANITIZER_ROOM;
     ceiling(guard);
@@ -92,7 +92,7 @@ bool memory_guard_tick(struct memory_guard *guard, struct connections *connectio
         const struct stats *stats = guard->stats;
         size_t used = stats->resident_memory.used;
         size_t known = guard->at_start + bytes_apart(stats) + stats->memory.used;
-        struct shortage shortage = {used - stats->resident_memory.limit, used - MIN(used, known),
+        struct shortage shortage = {used - stats->resident_memory.limit, minus_or_zero(used, known),
                                     client_allowance};
         shedding_tick(&guard->shedding, connections, shortage, elapsed);
         active = true;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/compare.h"
 #include "common/sockets.h"
 
 /* A client still counts for the allowance while its next request may be on its way. */
@@ -12,7 +13,7 @@
 static int compare_ids(const void *left, const void *right)
 {
     const struct wire_frame *a = left, *b = right;
-    return a->size == b->size ? memcmp(a->data, b->data, a->size) : a->size < b->size ? -1 : 1;
+    return a->size == b->size ? memcmp(a->data, b->data, a->size) : COMPARE(a->size, b->size);
 }
 
 void peers_init(struct peers *peers, struct clients *clients)

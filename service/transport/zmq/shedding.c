@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "common/compare.h"
 #include "common/sockets.h"
 #include "common/util.h"
 
@@ -22,21 +23,17 @@ struct suspect {
     size_t gathered; /* beyond what it was allowed */
 };
 
-static size_t less(size_t amount, size_t by)
-{
-    return amount - MIN(amount, by);
-}
-
 /* The bytes that libzmq has read from a TCP connection and not delivered. 0 for ipc. */
 static size_t gathered(const struct connection *connection, int fd)
 {
-    return less(socket_counts(fd).bytes_received, connection->delivered + socket_unread(fd));
+    return minus_or_zero(socket_counts(fd).bytes_received,
+                         connection->delivered + socket_unread(fd));
 }
 
 static int largest_first(const void *left, const void *right)
 {
     const struct suspect *a = left, *b = right;
-    return (a->gathered < b->gathered) - (a->gathered > b->gathered);
+    return COMPARE(b->gathered, a->gathered);
 }
 
 /* If TCP accounts for the memory, drops its largest senders and returns true. */
@@ -52,8 +49,8 @@ static bool drop_senders(struct shedding *shedding, struct connections *connecti
         size_t bytes = connection ? gathered(connection, fd) : 0;
         total += bytes;
         if (bytes >= LEAST_GATHERED)
-            suspects[count++] =
-                (struct suspect){fd, less(bytes, connection->client ? shortage.allowance : 0)};
+            suspects[count++] = (struct suspect){
+                fd, minus_or_zero(bytes, connection->client ? shortage.allowance : 0)};
     }
     bool explained = total >= shortage.unseen / 2;
     qsort(suspects, count, sizeof *suspects, largest_first);

@@ -128,13 +128,11 @@ static gpusum_status open_parts(struct zmq_transport *self, gpusum_error *err)
         .context = context,
         .peers = &self->peers,
         .connections = &self->connections,
-        .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     list_init(&self->requests.answered);
-    if (self->requests.wake_fd < 0)
-        return FAIL(err, GPUSUM_SYSTEM, "cannot make a descriptor: %m");
-    if (memory_guard_open(&self->guard, context->stats, err) ||
+    if (wake_fd_open(&self->requests.wake_fd, err) ||
+        memory_guard_open(&self->guard, context->stats, err) ||
         router_open(&self->router, context->config, context->listeners, err))
         return GPUSUM_SYSTEM;
     self->requests.socket = self->router.socket;

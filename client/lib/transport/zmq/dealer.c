@@ -231,8 +231,7 @@ void dealer_close(struct dealer *dealer)
         zmqx_unmonitor(dealer->socket, dealer->monitor);
         zmq_close(dealer->socket);
         zmqx_end(dealer->context);
-        if (dealer->spare_fd >= 0)
-            close(dealer->spare_fd);
+        close_if_open(dealer->spare_fd);
     }
     *dealer = closed;
 }
