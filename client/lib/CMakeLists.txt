@@ -2,7 +2,7 @@ add_library(gpusum_objects OBJECT
   blocks.c chunk.c gpus.c gpusum.c group.c interruption.c job.c push.c scratch.c senders.c
   session.c settings.c snapshot.c total.c ../../common/gpu_driver.c
   schedule/backlog.c schedule/completions.c schedule/dispatcher.c schedule/health.c
-  schedule/in_flight.c schedule/lane.c schedule/lane_pool.c
+  schedule/in_flight.c schedule/lane.c schedule/lane_pool.c schedule/lifecycle.c
   schedule/outcomes.c schedule/scheduler.c schedule/silence.c schedule/window.c
   transport/shm/transport.c transport/zmq/dealer.c transport/zmq/transport.c
 )

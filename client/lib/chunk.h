@@ -38,6 +38,13 @@ static inline bool chunk_is_scattered(const struct chunk *chunk)
     return chunk_is_pack(chunk) || push_gathers(chunk->jobs[0]) || job_is_on_gpu(chunk->jobs[0]);
 }
 
+/* Whether its job has failed in a way that this chunk cannot change. */
+static inline bool chunk_is_moot(const struct chunk *chunk)
+{
+    const struct job *job = chunk->jobs[0];
+    return job->status && (job->status != GPUSUM_RANGE || job->element < chunk->first);
+}
+
 static inline struct framing chunk_framing(const struct chunk *chunk)
 {
     return job_framing(chunk->jobs[0], chunk->shares_blocks);

@@ -1,8 +1,7 @@
 #include "client/lib/schedule/scheduler.h"
 
-#include <stdlib.h>
-
 #include "client/lib/interruption.h"
+#include "client/lib/schedule/lifecycle.h"
 #include "common/error.h"
 
 /* The lanes start on a large batch while the rest of it is being added. */
@@ -24,113 +23,9 @@ gpusum_status scheduler_open(struct scheduler *scheduler, const struct settings 
     return lane_pool_open(&scheduler->pool, settings, scheduler, err);
 }
 
-static const gpusum_error withdrawn = {GPUSUM_WITHDRAWN, .message = "the job was withdrawn"};
-
-static void enter_backlog(struct scheduler *scheduler, struct job *job, bool urgent);
-
-static void complete_if_done(struct scheduler *scheduler, struct job *job)
-{
-    if (job->chunks || job->issued < job->count)
-        return;
-    while (job_push(job) && !scheduler->closing && push_advance(job)) {
-        if (!scheduler_is_withdrawn(scheduler, job)) {
-            enter_backlog(scheduler, job, true);
-            return;
-        }
-        job_fail(job, &withdrawn);
-    }
-    job_warn_of_unsafe_output(job);
-    job_release(job);
-    if (job->caller) {
-        job->done = true;
-        pthread_cond_signal(job->caller);
-        return;
-    }
-    struct link done;
-    list_init(&done);
-    list_append(&done, &job->link);
-    completions_add(scheduler->completions, &done);
-}
-
-/* The jobs of a pack were submitted, and are wholly in it. So nothing else can reach them, and this
- * needs no lock. */
-static void complete_pack(struct scheduler *scheduler, struct chunk *pack)
-{
-    struct link done;
-    list_init(&done);
-    for (size_t i = 0; i < pack->job_count; i++) {
-        job_release(pack->jobs[i]);
-        list_append(&done, &pack->jobs[i]->link);
-    }
-    completions_add(scheduler->completions, &done);
-    free(pack);
-}
-
-static void fail_job(struct scheduler *scheduler, struct job *job, const gpusum_error *cause)
-{
-    job_fail(job, scheduler_is_withdrawn(scheduler, job) ? &withdrawn : cause);
-    backlog_withdraw(&scheduler->backlog, job);
-    complete_if_done(scheduler, job);
-}
-
-/* For a chunk that is not a pack. With no `cause`, it leaves its job's outcome as it is. */
-static void end_chunk(struct scheduler *scheduler, struct chunk *chunk, const gpusum_error *cause)
-{
-    chunk->jobs[0]->chunks--;
-    if (cause)
-        fail_job(scheduler, chunk->jobs[0], cause);
-    else
-        complete_if_done(scheduler, chunk->jobs[0]);
-    free(chunk);
-}
-
-/* Whether its job has failed in a way that this chunk cannot change. */
-static bool is_moot(const struct chunk *chunk)
-{
-    const struct job *job = chunk->jobs[0];
-    return job->status && (job->status != GPUSUM_RANGE || job->element < chunk->first);
-}
-
-static nanos job_deadline(const struct scheduler *scheduler, const struct job *job)
-{
-    return scheduler_is_withdrawn(scheduler, job) ? 0
-                                                  : timeout_of_job(&scheduler->timeout, job->since);
-}
-
-nanos scheduler_deadline(const struct scheduler *scheduler, const struct chunk *chunk)
-{
-    return job_deadline(scheduler, chunk->jobs[0]);
-}
-
-static void expect_expiry(struct scheduler *scheduler, nanos deadline)
-{
-    if (deadline < scheduler->next_expiry)
-        scheduler->next_expiry = deadline;
-}
-
-/* Fails all in the backlog whose deadline is not after `due`. */
-static void fail_backlog(struct scheduler *scheduler, nanos due, const gpusum_error *cause)
-{
-    scheduler->next_expiry = NEVER;
-    LIST_EACH (struct chunk, chunk, &scheduler->backlog.parked, link) {
-        if (scheduler_deadline(scheduler, chunk) > due) {
-            expect_expiry(scheduler, scheduler_deadline(scheduler, chunk));
-            continue;
-        }
-        list_remove(&chunk->link);
-        end_chunk(scheduler, chunk, is_moot(chunk) ? NULL : cause);
-    }
-    LIST_EACH (struct job, job, &scheduler->backlog.jobs, link) {
-        if (job_deadline(scheduler, job) > due)
-            expect_expiry(scheduler, job_deadline(scheduler, job));
-        else
-            fail_job(scheduler, job, cause);
-    }
-}
-
 void scheduler_close(struct scheduler *scheduler)
 {
-    fail_backlog(scheduler, NEVER, &(gpusum_error){.status = GPUSUM_TIMEOUT});
+    lifecycle_fail_backlog(scheduler, NEVER, &(gpusum_error){.status = GPUSUM_TIMEOUT});
     lane_pool_close(&scheduler->pool);
     pthread_mutex_destroy(&scheduler->lock);
     pthread_mutex_destroy(&scheduler->dialling);
@@ -167,22 +62,6 @@ static void unlock_and_call(struct scheduler *scheduler, bool all)
     wake_lanes(&wake);
 }
 
-static void enter_backlog(struct scheduler *scheduler, struct job *job, bool urgent)
-{
-    backlog_add(&scheduler->backlog, job, urgent);
-    expect_expiry(scheduler, job_deadline(scheduler, job));
-}
-
-static void add_job(struct scheduler *scheduler, struct job *job, bool urgent)
-{
-    if (job->count)
-        enter_backlog(scheduler, job, urgent);
-    if (scheduler_is_withdrawn(scheduler, job))
-        fail_job(scheduler, job, &withdrawn);
-    else
-        complete_if_done(scheduler, job);
-}
-
 gpusum_status scheduler_submit(struct scheduler *scheduler, struct link *jobs, size_t count,
                                gpusum_error *err)
 {
@@ -194,7 +73,7 @@ gpusum_status scheduler_submit(struct scheduler *scheduler, struct link *jobs, s
     LIST_EACH (struct job, job, jobs, link) {
         job_prefetch_later(job);
         job->since = now;
-        add_job(scheduler, job, false);
+        lifecycle_add_job(scheduler, job, false);
         if (++added % JOBS_AT_A_TIME == 0) {
             unlock_and_call(scheduler, false);
             pthread_mutex_lock(&scheduler->lock);
@@ -211,7 +90,7 @@ struct lane *scheduler_post(struct scheduler *scheduler, struct job *job, bool m
     job->packable = false;
     pthread_mutex_lock(&scheduler->lock);
     bool alone = may_lend && !backlog_would_stripe(&scheduler->backlog, job);
-    add_job(scheduler, job, alone);
+    lifecycle_add_job(scheduler, job, alone);
     struct wake_list wake;
     wake.count = 0;
     struct lane *lane = alone && !job->done ? lane_pool_lend(&scheduler->pool, &wake) : NULL;
@@ -230,7 +109,7 @@ void scheduler_withdraw(struct scheduler *scheduler, struct job *job)
         job->withdrawn = true;
     else
         scheduler->withdrawn_at = clock_now();
-    fail_backlog(scheduler, 0, &withdrawn);
+    lifecycle_fail_withdrawn(scheduler);
     pthread_mutex_unlock(&scheduler->lock);
     lane_pool_wake_all(&scheduler->pool);
 }
@@ -270,7 +149,7 @@ static struct chunk *cut(struct scheduler *scheduler, struct job *job,
 {
     struct chunk *chunk = backlog_cut(&scheduler->backlog, job, rules);
     if (!chunk)
-        fail_job(scheduler, job, &out_of_memory);
+        lifecycle_fail_job(scheduler, job, &out_of_memory);
     return chunk;
 }
 
@@ -280,11 +159,11 @@ static struct chunk *next_chunk(struct scheduler *scheduler, size_t load,
     struct backlog *backlog = &scheduler->backlog;
     struct chunk *chunk = NULL;
     LIST_EACH (struct chunk, parked, &backlog->parked, link) {
-        bool moot = is_moot(parked);
+        bool moot = chunk_is_moot(parked);
         if (!moot && (chunk = backlog_cut_parked(backlog, parked, rules)))
             return chunk;
         list_remove(&parked->link);
-        end_chunk(scheduler, parked, moot ? NULL : &out_of_memory);
+        lifecycle_end_chunk(scheduler, parked, moot ? NULL : &out_of_memory);
     }
     /* The first lanes to wake leave the others their shares. */
     if (load && load >= (backlog->load + scheduler->load_in_flight) / scheduler->pool.count)
@@ -339,17 +218,6 @@ static bool note_attempt(struct scheduler *scheduler, const struct chunk *chunk,
     return opened;
 }
 
-/* An error in the reply to a pack may be one pair's alone. So each goes again by itself, and a
- * batch full of overflows is sent twice at most. */
-static void unpack(struct scheduler *scheduler, struct chunk *pack, bool packable)
-{
-    for (size_t i = pack->job_count; i--;) {
-        pack->jobs[i]->packable = packable;
-        add_job(scheduler, pack->jobs[i], true);
-    }
-    free(pack);
-}
-
 void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct attempt attempt,
                       const gpusum_error *outcome, char *text)
 {
@@ -371,9 +239,9 @@ void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct a
     if (text)
         chunk->jobs[0]->text = text;
     if (!chunk_is_pack(chunk))
-        end_chunk(scheduler, chunk, status ? outcome : NULL);
+        lifecycle_end_chunk(scheduler, chunk, status ? outcome : NULL);
     else if (status)
-        unpack(scheduler, chunk, false);
+        lifecycle_unpack(scheduler, chunk, false);
     struct link *jobs = &scheduler->backlog.jobs;
     /* The next step of a push is for this lane, unless it is worth several. */
     bool spreads = for_total && !list_empty(jobs) &&
@@ -383,24 +251,14 @@ void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct a
     else
         pthread_mutex_unlock(&scheduler->lock);
     if (good_pack)
-        complete_pack(scheduler, chunk);
+        lifecycle_complete_pack(scheduler, chunk);
 }
 
-/* A pack goes back as its jobs, since the next one may have to be smaller. */
 void scheduler_park(struct scheduler *scheduler, struct chunk *chunk, struct attempt attempt)
 {
     pthread_mutex_lock(&scheduler->lock);
     note_attempt(scheduler, chunk, attempt, clock_now());
-    if (chunk_is_pack(chunk)) {
-        unpack(scheduler, chunk, true);
-    } else if (is_moot(chunk)) {
-        end_chunk(scheduler, chunk, NULL);
-    } else if (scheduler_is_withdrawn(scheduler, chunk->jobs[0])) {
-        end_chunk(scheduler, chunk, &withdrawn);
-    } else {
-        backlog_park(&scheduler->backlog, chunk);
-        expect_expiry(scheduler, scheduler_deadline(scheduler, chunk));
-    }
+    lifecycle_park(scheduler, chunk);
     unlock_and_call(scheduler, false);
 }
 
@@ -451,7 +309,7 @@ void scheduler_report(struct scheduler *scheduler, struct lane *lane, const gpus
     if (hopeless) {
         gpusum_error cause = {.status = hopeless};
         health_describe(&scheduler->health, &cause);
-        fail_backlog(scheduler, NEVER, &cause);
+        lifecycle_fail_backlog(scheduler, NEVER, &cause);
     }
     if (!ready)
         unlock_and_call(scheduler, true);
@@ -467,7 +325,7 @@ nanos scheduler_expire(struct scheduler *scheduler, nanos now)
                   "no progress for %g s: ", seconds(scheduler->settings->timeout));
         pthread_mutex_lock(&scheduler->lock);
         health_describe(&scheduler->health, &cause);
-        fail_backlog(scheduler, now, &cause);
+        lifecycle_fail_backlog(scheduler, now, &cause);
         pthread_mutex_unlock(&scheduler->lock);
     }
     return scheduler->next_expiry;
