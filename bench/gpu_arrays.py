@@ -7,7 +7,6 @@ at a barrier, and lasts until the slowest process's GPU has the sum. Every resul
 
 import importlib.util
 import json
-import os
 import statistics
 import sys
 import tempfile
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from collective_peers import Process, fork_all, is_timed_enough, make_lines
-from programs import PYTHON_PATH, need_gpu, run, start_worker
+from programs import PYTHON_PATH, need_gpu, python_environment, run, start_worker
 from report import KIB, MIB, CannotRun, Figure, Plan, Results, Targets, size_text
 
 PAIRS = 200
@@ -29,7 +28,7 @@ def targets(plan: Plan) -> Results:
         raise CannotRun("it needs the Python package and PyTorch")
     sizes = [size for size in (4 * KIB, 64 * KIB, MIB, 4 * MIB, 16 * MIB) if size < plan.large]
     sizes.append(plan.large)
-    env = os.environ | {"PYTHONPATH": str(PYTHON_PATH), "GLOO_SOCKET_IFNAME": "lo"}
+    env = python_environment()
     with start_worker() as worker:
         done = run(sys.executable, __file__, worker.ipc, plan.processes, *sizes, env=env)
     rows = map(json.loads, done.stdout.splitlines())

@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))  # for the h
 
 from harness import programs
 from harness.process import WorkerProcess, free_port, has_gpu
-from harness.programs import BIN, BUILD, PYTHON_PATH, wait_for
+from harness.programs import BIN, BUILD, PYTHON_PATH, path_with_package, wait_for
 from harness.usage import cpu_seconds
 from report import CannotRun, Figure
 
@@ -46,6 +46,11 @@ def run(
     if done.returncode:
         raise RuntimeError(f"{' '.join(done.args)} exited with {done.returncode}: {done.stderr}")
     return done
+
+
+def python_environment() -> dict[str, str]:
+    """For a program that imports the build's package, and runs gloo on loopback."""
+    return os.environ | {"PYTHONPATH": path_with_package(), "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def need_gpu() -> None:

@@ -7,7 +7,6 @@ import ctypes
 import functools
 import importlib.util
 import json
-import os
 import statistics
 import sys
 import time
@@ -18,7 +17,16 @@ from typing import Any
 
 import numpy as np
 
-from programs import BUILD, HERE, PYTHON_PATH, free_port, has_gpu, run, start_worker
+from programs import (
+    BUILD,
+    HERE,
+    PYTHON_PATH,
+    free_port,
+    has_gpu,
+    python_environment,
+    run,
+    start_worker,
+)
 from report import KIB, MIB, CannotRun, Figure, Plan, Results, Table, Targets, size_text, verdict
 
 if not PYTHON_PATH.exists():
@@ -183,7 +191,6 @@ def training(plan: Plan) -> Results:
     if not HAS_TORCH:
         raise CannotRun("PyTorch is not installed")
     device, width = "cuda" if has_gpu() else "cpu", int((plan.large / 64) ** 0.5)
-    environment = os.environ | {"PYTHONPATH": str(PYTHON_PATH), "GLOO_SOCKET_IFNAME": "lo"}
     torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={RANKS}"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     example = [
@@ -191,7 +198,7 @@ def training(plan: Plan) -> Results:
         f"--device={device}",
         f"--width={width}",
     ]
-    report = json.loads(run(sys.executable, *torchrun, *example, env=environment).stdout)
+    report = json.loads(run(sys.executable, *torchrun, *example, env=python_environment()).stdout)
     steps = [Figure(report[name]["step_ms"], "ms") for name in ("gpusum", "gloo")]
     yield Table(
         f"A step of DistributedDataParallel, {RANKS} ranks on {device}",

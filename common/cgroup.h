@@ -4,8 +4,7 @@
 
 #include <stddef.h>
 
-/* Each is the lowest on the process's group and the groups above it, or SIZE_MAX if none has one.
- */
+/* Each is the lowest on the process's group and those above it, or SIZE_MAX if there is none. */
 struct cgroup_limits {
     size_t memory; /* bytes */
     size_t cores;  /* the CPU quota, rounded up */

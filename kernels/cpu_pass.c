@@ -118,8 +118,7 @@ static bool round_strip(const struct strip *strip)
     }
 }
 
-/* Elements `at` to `at + count` of a span. A fold has been checked, so nothing in it counts as bad.
- */
+/* Elements `at` to `at + count` of a span. A fold was checked first, so it finds none bad. */
 static bool run_strip(const struct pass *pass, const struct pass_span *span, uint64_t at,
                       size_t count)
 {

@@ -1,5 +1,4 @@
-/* What a pass does to one element, for the CPU and the GPU alike. docs/totals.md says it in words.
- */
+/* What a pass does to one element, on the CPU and the GPU alike. See docs/totals.md. */
 #ifndef KERNELS_PASS_RULES_H
 #define KERNELS_PASS_RULES_H
 

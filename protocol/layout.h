@@ -35,8 +35,8 @@ void layout_free(struct layout *layout);
 /* The most memory that it takes, with its metadata once that is parsed. */
 static inline size_t layout_footprint(const struct layout *layout)
 {
-    size_t parsed =
-        layout->metadata ? 24 * strlen(layout->metadata) : 0; /* for the shortest keys */
+    /* Metadata grows the most, 24-fold, when it has many short keys. */
+    size_t parsed = layout->metadata ? 24 * strlen(layout->metadata) : 0;
     return layout->encoded_size + layout->count * (sizeof *layout->tensors + 8) + parsed;
 }
 

@@ -215,8 +215,7 @@ gpusum_status wire_set_name(char name[GPUSUM_MAX_NAME + 1], const char *text, co
                             gpusum_error *err);
 
 /* Checks a whole message of `count` frames, of which only the first WIRE_MAX_FRAMES are read. The
- * request then points into `frames` and `table`. Its id is set even on failure, if there
- * is one. */
+ * request then points into `frames` and `table`. Its id is set even on failure, if there is one. */
 gpusum_status wire_decode_request(struct wire_request *request, const struct wire_frame *frames,
                                   size_t count, union wire_table *table, gpusum_error *err);
 

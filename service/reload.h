@@ -1,5 +1,4 @@
-/* Reads the config file again at each SIGHUP, on a thread of its own, and applies its `pipeline`.
- */
+/* A thread that reads the config file again at each SIGHUP, and applies its `pipeline`. */
 #ifndef SERVICE_RELOAD_H
 #define SERVICE_RELOAD_H
 

@@ -46,8 +46,8 @@ static gpusum_status check_tcp(const struct address *address, gpusum_error *err)
 }
 
 /* A datagram socket cannot connect to a listener, but the error tells a live one from the file that
- * a dead one left. Returns errno: ECONNREFUSED for a dead one, and EPROTOTYPE or 0 for a live one.
- */
+ * a dead one left. Returns errno, which is ECONNREFUSED for a dead one. For a live one it is
+ * EPROTOTYPE or 0. */
 static int probe_socket(const struct sockaddr_un *address)
 {
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);

@@ -103,13 +103,8 @@ def test_faults_that_pass_fail_no_all_reduce(workers, start_ranks, pytestconfig)
         worker.configure(pipeline={"streams": rng.randint(1, 3), "slot_size": "64KiB"})
         assert worker.reload()
 
-    def cut(_):
-        for _ in range(5):
-            relay.cut()
-            time.sleep(rng.uniform(0, 0.05))
-
     events = {
-        "cut": cut,
+        "cut": lambda _: relay.cut_often(rng),
         "reload": reload,
         "restart": lambda worker: (worker.stop(), worker.start()),
         "frozen worker": lambda worker: freeze(worker.process),

@@ -95,13 +95,8 @@ def test_every_push_counts_once_until_a_crash_which_every_call_reports(
         worker.configure(pipeline={"streams": rng.randint(1, 3), "slot_size": "64KiB"}, **settings)
         assert worker.reload()
 
-    def cut():
-        for _ in range(5):
-            relay.cut()
-            time.sleep(rng.uniform(0, 0.05))
-
     events = {
-        "cut": cut,
+        "cut": lambda: relay.cut_often(rng),
         "reload": reload,
         "restart": lambda: (worker.stop(), worker.start()),
         "frozen worker": lambda: freeze(worker.process, 0.2),

@@ -172,9 +172,9 @@ GPUSUM_API int gpusum_fd(const gpusum_client *client);
 GPUSUM_API gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer,
                                       gpusum_error *err);
 
-/* Gives a zeroed block on the GPU that CUDA numbers `device`. When the client's only worker is on
- * this host and that is its first GPU, the worker lends the block, and arrays in it are not copied.
- */
+/* Gives a zeroed block on the GPU that CUDA numbers `device`. If the client's only worker is on
+ * this host and has that as its first GPU, the worker lends the block. Arrays in it are then not
+ * copied. */
 GPUSUM_API gpusum_status gpusum_alloc_gpu(gpusum_client *client, int device, size_t bytes,
                                           void **pointer, gpusum_error *err);
 
@@ -218,9 +218,9 @@ GPUSUM_API gpusum_status gpusum_total_submit(gpusum_total *total, const gpusum_p
 GPUSUM_API gpusum_status gpusum_total_pull(gpusum_total *total, const gpusum_pull *how,
                                            gpusum_snapshot **snapshot, gpusum_error *err);
 
-/* Fetches bytes of a deferred snapshot's data; several threads may at once. GPUSUM_LOST means that
- * the worker has let go of it, after a restart or a long pause, and that the total has since grown.
- */
+/* Fetches bytes of a deferred snapshot's data; several threads may at once. After a restart or a
+ * long pause the worker no longer has the snapshot. If the total has grown since then, this fails
+ * with GPUSUM_LOST. */
 GPUSUM_API gpusum_status gpusum_snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to,
                                               size_t bytes, gpusum_error *err);
 

@@ -11,8 +11,7 @@
 #define STREAM_PACK (512 * KIB)
 #define STREAM_PART (2 * KIB)
 
-/* A GPU reads a push this large faster from memory than from the cache of the core that wrote it.
- */
+/* A GPU reads a push this large faster from memory than from the cache that it was written to. */
 #define STREAM_PUSH (512 * KIB)
 
 static size_t element_size(const struct chunk *chunk, unsigned index)

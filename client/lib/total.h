@@ -23,8 +23,8 @@ struct total {
 
 void totals_init(struct totals *totals, struct dispatcher *main, struct blocks *blocks);
 
-/* Abandons unfinished pushes. The main dispatcher must have been closed, and its completions not.
- */
+/* Abandons unfinished pushes. Call it after the main dispatcher has been closed, and before the
+ * completions are. */
 void totals_close(struct totals *totals);
 
 /* Withdraws the submitted pushes that do not go through the main dispatcher. */

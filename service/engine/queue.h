@@ -38,8 +38,7 @@ void task_list_init(struct task_list *list);
 /* Takes a task of at least one element. */
 void queue_push(struct queue *queue, struct task_list *list, struct task *task);
 
-/* Polls as readable when queue_watch is due: a device has failed, or work has begun after a rest.
- */
+/* Readable when queue_watch is due: a device has failed, or work has begun after a rest. */
 int queue_fd(const struct queue *queue);
 
 /* Ages the pieces that GPUs hold by `elapsed`, and fails the queue if one is older than `limit`.

@@ -21,9 +21,8 @@ struct group_sum {
     struct work work;
     struct meeting *meeting;
     struct link parts;
-    struct shared_bytes
-        *common;           /* the one result of all the ranks that get it on a socket; or NULL */
-    struct array arrays[]; /* the operands, and then the results */
+    struct shared_bytes *common; /* one result for all the ranks on sockets; or NULL */
+    struct array arrays[];       /* the operands, and then the results */
 };
 
 static struct part_request *request_of(struct part *part)

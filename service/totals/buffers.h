@@ -42,8 +42,8 @@ void buffers_init(struct buffers *buffers, const struct config *config, struct e
 /* Every buffer must have been given back. */
 void buffers_close(struct buffers *buffers);
 
-/* The store for sums of that many bytes: the first GPU, unless there is none or the CPU is quicker.
- */
+/* The store for sums of that many bytes. That is the first GPU's, unless there is no GPU or the
+ * sums are so small that the CPU is quicker. */
 gpusum_status buffers_store(struct buffers *buffers, size_t bytes, struct store **store,
                             gpusum_error *err);
 

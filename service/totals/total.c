@@ -91,8 +91,8 @@ static gpusum_status index_names(struct total *total, gpusum_error *err)
     return GPUSUM_OK;
 }
 
-/* In the order of the list, so that pushes of other float types find the sums in the same places.
- */
+/* In the order in which they are listed, and not by width. So a push of other float types finds the
+ * sums in the same places. */
 static void place_tensors(struct total *total)
 {
     const struct layout *layout = &total->layout;
@@ -118,8 +118,7 @@ static gpusum_status take_buffers(struct total *total, size_t spare, gpusum_erro
     if (buffers->lasting + needed + spare > limit)
         return FAIL(err, GPUSUM_LIMIT,
                     "it needs %zu bytes, and %zu must stay free for pushes and pulls, but other "
-                    "totals take "
-                    "%zu of totals.memory, %s",
+                    "totals take %zu of totals.memory, %s",
                     needed, spare, buffers->lasting, size_format(limit).text);
     struct store *store, *cpu;
     if (buffers_store(buffers, sum_bytes, &store, err) ||

@@ -19,14 +19,13 @@ struct total_commons {
     struct buffers buffers;
     struct all_receipts receipts;
 
-    /* Called about every tenth of a second during long work on a total, which it must leave alone.
-     */
+    /* Called about every 100 ms during long work on a total. It must not touch that total. */
     void (*meanwhile)(void *context);
     void *context;
 };
 
-/* The running sum of a model's integer tensor of one element. It is the result once pushes differ.
- */
+/* The running sum of a model's integer tensor of one element, such as a count of batches. A pull
+ * gives that sum once the pushes have differed in it. */
 struct counter {
     uint64_t sum;
     uint32_t differs, overflows;

@@ -13,8 +13,8 @@ struct totals {
     bool taken_over;      /* the saved files are gone, or going */
 };
 
-/* Loads what the last worker on these endpoints saved. totals_close is needed even after a failure.
- */
+/* Loads the totals that the last worker on these endpoints has saved. totals_close is needed even
+ * after a failure. */
 gpusum_status totals_open(struct totals *totals, const struct config *config, struct engine *engine,
                           struct totals_stats *stats, gpusum_error *err);
 
@@ -37,8 +37,7 @@ gpusum_status totals_create(struct totals *totals, const char *name, uint64_t id
 /* It must have no transfers. */
 void totals_drop(struct totals *totals, struct total *total);
 
-/* The bytes that must stay free beside all totals, so that each can still be pushed to and pulled.
- */
+/* The bytes that must stay free, so that each total can still be pushed to and pulled. */
 size_t totals_largest_transfer(const struct totals *totals);
 
 /* A list with the facts of each, for info. */

@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from harness.programs import PYTHON_PATH
+from harness.programs import PYTHON_PATH, path_with_package
 from harness.sanitizer import RUNTIMES
 
 __all__ = ["gpusum", "python", "start_python"]
@@ -18,7 +18,7 @@ if sys.version_info < (3, 11) or not PYTHON_PATH.exists():
     pytest.skip("the Python package needs Python 3.11 and its headers", allow_module_level=True)
 
 sys.path.insert(0, str(PYTHON_PATH))
-os.environ["PYTHONPATH"] = f"{PYTHON_PATH}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+os.environ["PYTHONPATH"] = path_with_package()
 
 import gpusum
 

@@ -16,6 +16,11 @@ PYTHON_PATH = BUILD / "lib" / "python"  # holds the package, if the build has ma
 Value = TypeVar("Value")
 
 
+def path_with_package() -> str:
+    """A PYTHONPATH on which the build's package comes first."""
+    return f"{PYTHON_PATH}:{os.environ.get('PYTHONPATH', '')}".rstrip(":")
+
+
 def run(
     program: str | Path, *args: object, timeout: float = 120, **options: Any
 ) -> subprocess.CompletedProcess[str]:

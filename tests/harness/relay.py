@@ -80,6 +80,12 @@ class Relay:
 
         self.loop.call_soon_threadsafe(abort)
 
+    def cut_often(self, rng):
+        """Also catches the connections that clients make to recover."""
+        for _ in range(5):
+            self.cut()
+            time.sleep(rng.uniform(0, 0.05))
+
     def __enter__(self):
         self.thread.start()
         return self

@@ -122,8 +122,8 @@ static void unaligned_and_in_place(void **state)
         }
 }
 
-/* Each pair of types into each result that it may give: as a pair, and with the first type again.
- */
+/* Each pair of types into each result that it may give. They are summed as a pair, and with a third
+ * operand of the first type. */
 static void every_pair_of_types(void **state)
 {
     (void)state;

@@ -46,9 +46,9 @@ struct cut_rules {
     uint64_t worker; /* its contact_id */
 };
 
-/* These cut a chunk to the rules, and give NULL when out of memory. The
- * first takes the next part of a listed job, packed with later jobs if it can be. The second takes
- * a parked chunk, or its first part. */
+/* These cut a chunk to the rules, and give NULL when out of memory. The first takes the next part
+ * of a listed job, packed with later jobs if it can be. The second takes a parked chunk, or its
+ * first part. */
 struct chunk *backlog_cut(struct backlog *backlog, struct job *job, const struct cut_rules *rules);
 struct chunk *backlog_cut_parked(struct backlog *backlog, struct chunk *parked,
                                  const struct cut_rules *rules);

@@ -68,8 +68,7 @@ struct transport {
      * the answer came before the request was sent. NULL if it borrows none. */
     bool (*release)(struct connection *connection, struct chunk *chunk);
 
-    /* Whether `receive` has news, at no more cost than reading memory. Only with `shares_memory`.
-     */
+    /* Whether `receive` has news. It only reads memory. Only with `shares_memory`. */
     bool (*has_news)(const struct connection *connection);
 
     /* Whether a worker's welcome offers shared memory, with nothing between it and this connection.

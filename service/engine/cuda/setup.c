@@ -8,8 +8,7 @@
 /* In bytes of operands and result. Shorter copies leave the link idle between them. */
 #define LEAST_PIECE (3 * MIB)
 
-/* Room for eight operands of the default slot_size, so that their copies are as long as
- * a pair's. */
+/* Room for eight operands of the default slot_size, so each copy is as long as a pair's. */
 #define ROOMY_SLOT_IN (64 * MIB)
 
 /* The sockets, not the link, limit staged pieces: larger ones would only pin more memory. */

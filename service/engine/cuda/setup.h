@@ -29,8 +29,7 @@ struct slot {
     char last_table[TABLE_ROOM];
 };
 
-/* The points that a piece passes on its stream. All but the last are recorded for a timeline only.
- */
+/* The points that a piece passes on its stream. Without a timeline only the last is recorded. */
 enum mark { MARK_START, MARK_COPIED_IN, MARK_SUMMED, MARK_DONE, MARK_COUNT };
 
 /* Owned by one thread. */

@@ -74,7 +74,7 @@ static gpusum_status read_layout(const struct total_call *call, struct layout *l
 }
 
 /* Until a push has counted, the total's shapes are only those of another push, which may yet fail.
- */
+ * So a push that does not match them waits, and is not refused. */
 static gpusum_status fit_total(struct total_call *call, struct total *total, struct staged *push,
                                gpusum_error *err)
 {
@@ -232,8 +232,8 @@ gpusum_status serve_commit(struct total_call *call, gpusum_error *err)
     return GPUSUM_WAITING;
 }
 
-/* A push that is spoilt, or has no memory for a receipt, is only ended. Its client begins it again.
- */
+/* A push that is spoilt, or has no memory for a receipt, is ended without being folded. Its client
+ * then begins it again. */
 gpusum_status push_fold(struct transfer *transfer, gpusum_error *err)
 {
     struct total *total = transfer->total;

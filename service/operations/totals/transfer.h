@@ -73,8 +73,8 @@ void transfers_close(struct totals_thread *thread);
 /* What the thread does with a call whose copy has ended. */
 call_server push_copied, pull_copied;
 
-/* And with a transfer that is ready, which then no longer is. GPUSUM_DEVICE is their only failure.
- */
+/* What it does with a transfer that is ready. These take it off that list, and fail only with
+ * GPUSUM_DEVICE. */
 gpusum_status push_fold(struct transfer *transfer, gpusum_error *err);
 gpusum_status pull_round(struct transfer *transfer, gpusum_error *err);
 

@@ -330,8 +330,7 @@ static void accept_one(struct sessions *sessions, int listener, bool needs_pass)
         take_event(sessions, LIST_FIRST(&sessions->silent, struct session, link));
 }
 
-/* A file's mode guards the socket beside an ipc path. Nothing but the pass guards the abstract one.
- */
+/* A file's mode guards the socket beside an ipc path. Only the pass guards the abstract one. */
 static void accept_from_all(struct sessions *sessions)
 {
     const struct listeners *listeners = sessions->context->listeners;

@@ -2,9 +2,8 @@
  * docs/protocol.md has the dialogue.
  *
  * A session is one connection, with the block or the channel that it brought, or the GPU block that
- * it was lent. It lasts until the
- * client hangs up or its process ends. Our end closes only once the memory is out of use, which
- * tells the client that nothing writes to it any more.
+ * it was lent. It lasts until the client hangs up or its process ends. Our end closes only once the
+ * memory is out of use, which tells the client that nothing writes to it any more.
  *
  * One thread watches the sessions. Attaching and detaching a block are slow, so each gets a thread
  * of its own, and a huge block holds up no other. A channel keeps its thread. */

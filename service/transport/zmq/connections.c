@@ -72,8 +72,7 @@ static nanos idle_since(const struct connection *connection)
     return MAX(connection->heard_at, connection->busy_at);
 }
 
-/* The connection that has been idle for longest, among those that are admitted or are not; or -1.
- */
+/* The connection that has been idle longest, among the admitted or among the others; or -1. */
 static int idlest(const struct connections *connections, bool admitted)
 {
     int best = -1;

@@ -25,8 +25,7 @@ struct zmq_request {
     zmq_msg_t frames[]; /* of the operands */
 };
 
-/* A reply's body while libzmq has it. It stays charged to its client until it is sent or dropped.
- */
+/* A reply's body while libzmq has it. Its client is charged until it is sent or dropped. */
 struct lent_body {
     zmq_msg_t body;
     size_t charged;

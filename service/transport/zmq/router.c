@@ -36,8 +36,8 @@ static bool require_keys(struct router *router, const struct key *secret)
            zmq_setsockopt(router->socket, ZMQ_CURVE_SECRETKEY, secret, sizeof *secret) == 0;
 }
 
-/* Without a handover, libzmq would hoard for good all that a second client of one routing
- * id sent. */
+/* Without a handover, libzmq would keep for ever all that a second client with the same routing id
+ * sent. */
 static bool open_sockets(struct router *router, const struct config *config)
 {
     unsigned threads = config->io_threads ? config->io_threads : clamp(host_cores() / 2, 2, 8);
