@@ -239,6 +239,8 @@ static gpusum_status open_destinations(struct group *group, const struct setting
         to->settings = settings_for_one(settings, group->count++);
         unsigned lanes = to->settings.lanes;
         to->settings.lanes = MIN(lanes, MAX(lanes * 8 / 3 / group->parts.first.size, 2));
+        to->settings.crowd = group->parts.first.size;
+        to->settings.place_in_crowd = group->parts.first.rank;
         status = dispatcher_open(&to->dispatcher, &to->settings, group->blocks, NULL, err);
     }
     return status;

@@ -78,6 +78,7 @@ gpusum_status settings_read(struct settings *settings, const char *endpoints,
     unsigned count = settings->endpoints.count;
     unsigned each = options->lanes ? options->lanes : default_lanes(settings);
     settings->lanes = count * MIN(each, MAX_LANES_IN_ALL / count);
+    settings->crowd = 1;
     settings->chunk_size = options->chunk_size ? options->chunk_size : MIB;
     settings->interrupted = options->interrupted;
     settings->context = options->context;

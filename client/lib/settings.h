@@ -14,6 +14,9 @@ struct settings {
     struct endpoints endpoints;
     uint64_t client_number; /* random; tells a worker which connections are ours */
     unsigned lanes;         /* to all endpoints together */
+    /* This many clients connect at the same moment, as the ranks of a group do, and this one has
+     * that place among them. */
+    unsigned crowd, place_in_crowd;
     size_t chunk_size;
     nanos timeout;
     bool (*interrupted)(void *context);

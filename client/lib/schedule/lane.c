@@ -15,8 +15,10 @@
 #define LONGEST_PAUSE_TO_DIAL (256 * MILLISECOND)
 
 /* The worker gives each new connection to its least busy I/O thread, but counts one only once it is
- * set up. Lanes that arrived together would share a thread. */
+ * set up. Lanes that arrived together would share a thread, which can take three times as long. So
+ * they take turns, also with those of up to 15 other ranks. */
 #define STAGGER MILLISECOND
+enum { LARGEST_CROWD = 16 };
 
 /* After a worker had no room for a channel. */
 #define MOVE_AGAIN_AFTER SECOND
@@ -311,13 +313,20 @@ static bool needs_greeting(const struct lane *lane)
     return lane->state == LANE_DOWN || (lane->state == LANE_DOUBTED && !lane->chunk_count);
 }
 
+static unsigned turn_to_dial(const struct lane *lane)
+{
+    const struct settings *settings = lane->scheduler->settings;
+    unsigned crowd = MIN(settings->crowd, LARGEST_CROWD);
+    return lane->place * crowd + settings->place_in_crowd % crowd;
+}
+
 /* Returns when the scheduler lets the lane rest, or the client is closing. */
 static void work(struct lane *lane)
 {
     /* Even if others finish the job first, the next one will find this lane connected. */
     bool owes_greeting = needs_greeting(lane);
     if (lane->state == LANE_DOWN && !lane->scheduler->any_moved)
-        lane->resume_at = MAX(lane->resume_at, clock_now() + lane->rank * STAGGER);
+        lane->resume_at = MAX(lane->resume_at, clock_now() + turn_to_dial(lane) * STAGGER);
     catch_up(lane);
     while (!lane->scheduler->closing) {
         nanos now = timeout_tick(&lane->scheduler->timeout);

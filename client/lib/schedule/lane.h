@@ -34,8 +34,8 @@ enum lane_duty { RESTING, CALLED, WORKING, HUNGRY, BORROWED };
 struct lane {
     /* These do not change. */
     struct scheduler *scheduler;
-    unsigned endpoint, rank; /* its place among the lanes to that endpoint */
-    int wake_fd;             /* an eventfd that its thread polls */
+    unsigned endpoint, place; /* among the lanes to that endpoint */
+    int wake_fd;              /* an eventfd that its thread polls */
     pthread_t thread;
 
     /* Under the scheduler's lock. */

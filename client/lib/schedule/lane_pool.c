@@ -44,7 +44,8 @@ void lane_pool_call_one(struct lane_pool *pool, struct lane *lane, struct wake_l
     wake->fds[wake->count++] = lane->wake_fd;
 }
 
-/* The lanes in order of rank, and within a rank from the endpoint whose turn it is. */
+/* The first lane to each endpoint, then the second to each, and so on. Each round starts from the
+ * endpoint whose turn it is. */
 static struct lane *in_turn(struct lane_pool *pool, unsigned index)
 {
     unsigned endpoints = pool->endpoints;
