@@ -104,7 +104,7 @@ static gpusum_status check_declared(const struct contents *contents, gpusum_type
 {
     for (size_t i = 0; declared && i < contents->count; i++) {
         const struct tensor *tensor = &contents->tensors[i];
-        if (!dtype_equal(tensor->dtype, (struct dtype){declared, DTYPE_REAL}))
+        if (!dtype_equal(tensor->dtype, (struct dtype){declared, GPUSUM_REAL}))
             return FAIL(err, GPUSUM_INVALID,
                         "%s has the type %s, but --dtype says %s; --out-dtype sets the result's",
                         tensor_phrase(tensor).text, dtype_name(tensor->dtype), type_name(declared));
@@ -166,8 +166,7 @@ gpusum_status input_open(struct input *input, struct contents *contents, const c
 
 void input_close(struct input *input)
 {
-    if (input->fd >= 0)
-        close(input->fd);
+    close_if_open(input->fd);
     input->fd = -1;
     free(input->held);
     input->held = NULL;
@@ -224,7 +223,7 @@ static gpusum_status read_scalars(const struct input *input, unsigned char *to, 
         return blame(input, status, err);
     if (input->big_endian)
         swap_bytes(to, bytes, type_size(scalar));
-    if (input->form == DTYPE_BOOL)
+    if (input->form == GPUSUM_BOOL)
         for (size_t i = 0; i < bytes; i++)
             to[i] = to[i] != 0;
     return GPUSUM_OK;

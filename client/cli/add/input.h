@@ -15,7 +15,7 @@ struct input {
     const struct format *format;
     size_t header_size;
     bool big_endian, fortran;
-    enum dtype_form form;  /* of its one array; DTYPE_REAL if it has named tensors */
+    gpusum_form form;      /* of its one array; GPUSUM_REAL if it has named tensors */
     bool reads_as_complex; /* offsets and reads count a zero after each real number */
     unsigned char *held;   /* the data, once reorder_input has moved it to memory; else NULL */
 };

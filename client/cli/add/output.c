@@ -189,8 +189,7 @@ gpusum_status output_commit(struct output *output, bool durable, gpusum_error *e
 void output_close(struct output *output)
 {
     mapped_file_close(&output->mapping);
-    if (output->fd >= 0)
-        close(output->fd);
+    close_if_open(output->fd);
     if (output->hidden)
         unlink(output->hidden);
 }

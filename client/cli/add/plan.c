@@ -142,7 +142,7 @@ static gpusum_status choose_rules(struct plan *plan, gpusum_error *err)
     for (size_t i = 0; i < plan->result.count; i++) {
         const struct tensor *tensor = &plan->result.tensors[i];
         plan->states[i].rule = model_rule_for(&plan->policy, plan->sources[0][i].type,
-                                              tensor->dtype.form == DTYPE_BOOL);
+                                              tensor->dtype.form == GPUSUM_BOOL);
         plan->states[i].count = tensor_scalars(tensor);
     }
     return GPUSUM_OK;
@@ -227,7 +227,7 @@ struct element_phrase plan_place(const struct plan *plan, uint64_t offset)
 {
     const struct tensor *tensor = &plan->result.tensors[plan_tensor_at(plan, offset)];
     uint64_t rest = (offset - tensor->offset) / dtype_size(tensor->dtype);
-    uint64_t index[TENSOR_MAX_RANK] = {0}, flat = 0; /* as NumPy's .flat counts, in either order */
+    uint64_t index[GPUSUM_MAX_RANK] = {0}, flat = 0; /* as NumPy's .flat counts, in either order */
     for (unsigned i = 0; i < tensor->rank; i++) {
         unsigned axis = plan->result.fortran ? i : tensor->rank - 1 - i;
         index[axis] = rest % tensor->shape[axis];

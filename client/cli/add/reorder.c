@@ -16,8 +16,8 @@ struct reorder {
     const struct input *input;
     struct dtype dtype;
     unsigned rank;
-    uint64_t lengths[TENSOR_MAX_RANK]; /* in the file's order, slowest first; none is 1 */
-    uint64_t strides[TENSOR_MAX_RANK]; /* in bytes, in memory */
+    uint64_t lengths[GPUSUM_MAX_RANK]; /* in the file's order, slowest first; none is 1 */
+    uint64_t strides[GPUSUM_MAX_RANK]; /* in bytes, in memory */
     uint64_t rows, columns, tile_rows, tile_columns;
     size_t pitch; /* bytes from one row of a tile to the next */
     unsigned char *to, *tiles;
@@ -54,7 +54,7 @@ static void place(const struct reorder *reorder, const struct tile *tile)
 {
     size_t size = dtype_size(reorder->dtype);
     /* An odometer over the axes that make up a column, and where that column starts in memory. */
-    uint64_t index[TENSOR_MAX_RANK] = {0}, start = tile->row * size, rest = tile->column;
+    uint64_t index[GPUSUM_MAX_RANK] = {0}, start = tile->row * size, rest = tile->column;
     for (unsigned axis = reorder->rank - 1; axis > 0; rest /= reorder->lengths[axis--]) {
         index[axis] = rest % reorder->lengths[axis];
         start += index[axis] * reorder->strides[axis];
@@ -133,7 +133,7 @@ static gpusum_status reorder_operand(const struct plan *plan, unsigned operand, 
 {
     struct tensor array = *plan->result.tensors;
     array.dtype.scalar = plan->sources[operand]->type;
-    uint64_t shape[TENSOR_MAX_RANK] = {plan->frames[operand]};
+    uint64_t shape[GPUSUM_MAX_RANK] = {plan->frames[operand]};
     if (plan->request->stack) {
         memcpy(shape + 1, array.shape, array.rank++ * sizeof *shape);
         array.shape = shape;

@@ -5,7 +5,7 @@
 bool result_type_may_change(const struct plan *plan, struct dtype dtype)
 {
     /* .safetensors has only one complex type. */
-    if (plan->format->named && dtype.form != DTYPE_REAL)
+    if (plan->format->named && dtype.form != GPUSUM_REAL)
         return false;
     return model_may_convert(&plan->policy, dtype.scalar);
 }
@@ -55,11 +55,11 @@ static struct survey survey_arrays(const struct plan *plan)
 {
     struct survey survey = {0};
     for (unsigned i = 0; i < plan->count; i++) {
-        const enum dtype_form form = input_of(plan, i)->form;
-        const type_set type = form == DTYPE_BOOL ? 0 : type_set_of(plan->sources[i]->type);
+        const gpusum_form form = input_of(plan, i)->form;
+        const type_set type = form == GPUSUM_BOOL ? 0 : type_set_of(plan->sources[i]->type);
         survey.numbers |= type;
         survey.summed |= plan->frames[i] ? type : 0;
-        survey.has_complex |= form == DTYPE_COMPLEX;
+        survey.has_complex |= form == GPUSUM_COMPLEX;
     }
     return survey;
 }
@@ -85,7 +85,7 @@ static gpusum_status settle_array(struct plan *plan, gpusum_error *err)
     const gpusum_type wanted = plan->request->out_type;
     struct dtype *dtype = &plan->result.tensors->dtype;
     *dtype = (struct dtype){usual_scalar(plan->request, &survey),
-                            survey.has_complex ? DTYPE_COMPLEX : DTYPE_REAL};
+                            survey.has_complex ? GPUSUM_COMPLEX : GPUSUM_REAL};
     if (wanted && !may_give(&survey, wanted))
         return FAIL(err, GPUSUM_INVALID, "%s: --out-dtype %s does not suit %s; %s",
                     plan->operands->label, type_name(wanted), dtype_name(*dtype),
@@ -96,7 +96,7 @@ static gpusum_status settle_array(struct plan *plan, gpusum_error *err)
         dtype->scalar = wanted;
     for (unsigned i = 0; i < plan->count; i++) {
         struct input *input = input_of(plan, i);
-        input->reads_as_complex = survey.has_complex && input->form != DTYPE_COMPLEX;
+        input->reads_as_complex = survey.has_complex && input->form != GPUSUM_COMPLEX;
     }
     plan->has_float_frames = type_set_has_float(survey.summed);
     return GPUSUM_OK;

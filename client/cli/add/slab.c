@@ -5,6 +5,7 @@
 #include "client/cli/add/fault.h"
 #include "common/error.h"
 #include "kernels/cpu.h"
+#include "kernels/simd.h"
 
 size_t slab_room(const struct plan *plan, size_t index, size_t count)
 {
@@ -51,15 +52,8 @@ static gpusum_status read_operand(const struct slab *slab, unsigned number, unsi
 
 static bool is_nan(gpusum_type type, const unsigned char *scalar)
 {
-    static const uint64_t infinity[] = {
-        [GPUSUM_F16] = 0x7c00,
-        [GPUSUM_BF16] = 0x7f80,
-        [GPUSUM_F32] = 0x7f800000,
-        [GPUSUM_F64] = 0x7ff0000000000000,
-    };
-    uint64_t bits = 0, sign = (uint64_t)1 << (8 * type_size(type) - 1);
-    memcpy(&bits, scalar, type_size(type));
-    return type_kind(type) == TYPE_FLOAT && (bits & ~sign) > infinity[type];
+    return type_kind(type) == TYPE_FLOAT &&
+           isnan(real_from_element(type, element_load(type, scalar, 0)));
 }
 
 /* The first scalar whose bits differ from the local sum's, NaN payloads aside; or the count. */

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "client/cli/add/path.h"
+#include "common/random.h"
 #include "common/util.h"
 
 struct name {
@@ -62,7 +62,7 @@ static const char *remember(const char *start, size_t length, const char *middle
 const char *temporary_beside(const char *path)
 {
     uint64_t random;
-    if (getrandom(&random, sizeof random, 0) != sizeof random)
+    if (random_fill(&random, sizeof random, NULL))
         return NULL;
     char digits[2 * sizeof random + 1];
     snprintf(digits, sizeof digits, "%016" PRIx64, random);

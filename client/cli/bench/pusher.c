@@ -4,7 +4,7 @@
 
 #include "common/error.h"
 #include "common/util.h"
-#include "kernels/rules.h"
+#include "kernels/simd.h"
 
 static gpusum_status run_batch(const struct bench_pusher *pusher, const gpusum_push *push,
                                gpusum_error *err)
@@ -44,13 +44,12 @@ static bool holds(const struct bench_pusher *pusher, const struct bench_arrays *
                   const double *sums, size_t index)
 {
     const struct sum_spec *spec = &pusher->work->spec;
-    size_t size = type_size(spec->type);
     double sum = 0, magnitude = 0, times = (double)pusher->pushes;
     for (unsigned i = 0; i < spec->operands; i++) {
-        uint64_t bits = 0;
-        memcpy(&bits, bench_array(operands, i) + index * size, size);
-        sum += real_from_element(spec->type, bits);
-        magnitude += fabs(real_from_element(spec->type, bits));
+        const uint64_t bits = element_load(spec->type, bench_array(operands, i), index);
+        const double value = real_from_element(spec->type, bits);
+        sum += value;
+        magnitude += fabs(value);
     }
     return fabs(sums[index] - times * sum) <= 1e-9 * times * magnitude;
 }

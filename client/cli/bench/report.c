@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/compare.h"
 #include "common/error.h"
 #include "common/units.h"
 #include "common/util.h"
@@ -13,12 +14,6 @@ struct figures {
     uint64_t sums;
     double sums_per_second, gigabytes_per_second;
 };
-
-static int compare_times(const void *left, const void *right)
-{
-    nanos a = *(const nanos *)left, b = *(const nanos *)right;
-    return (a > b) - (a < b);
-}
 
 static gpusum_status find_percentiles(const struct bench_client *clients, unsigned count,
                                       struct figures *figures, gpusum_error *err)
@@ -31,7 +26,7 @@ static gpusum_status find_percentiles(const struct bench_client *clients, unsign
         memcpy(times + kept, clients[i].times.sample, clients[i].times.kept * sizeof *times);
         kept += clients[i].times.kept;
     }
-    qsort(times, kept, sizeof *times, compare_times);
+    qsort(times, kept, sizeof *times, compare_u64); /* no time is negative */
     figures->p50 = times[kept / 2];
     figures->p99 = times[kept * 99 / 100];
     free(times);

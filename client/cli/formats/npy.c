@@ -22,7 +22,7 @@ struct cursor {
 struct fields {
     char descr[32];
     bool fortran;
-    uint64_t shape[TENSOR_MAX_RANK];
+    uint64_t shape[GPUSUM_MAX_RANK];
     unsigned rank;
     bool has_descr, has_order, has_shape, structured;
 };
@@ -103,7 +103,7 @@ static bool take_shape(struct cursor *in, struct fields *fields)
     if (!take(in, "("))
         return false;
     while (!take(in, ")")) {
-        if (fields->rank == TENSOR_MAX_RANK || !take_number(in, &fields->shape[fields->rank++]))
+        if (fields->rank == GPUSUM_MAX_RANK || !take_number(in, &fields->shape[fields->rank++]))
             return false;
         if (!take(in, ","))
             return take(in, ")");
@@ -146,8 +146,8 @@ static bool take_fields(struct cursor *in, struct fields *fields)
 static struct phrase type_code(struct dtype dtype)
 {
     static const char kinds[] = {[TYPE_SIGNED] = 'i', [TYPE_UNSIGNED] = 'u', [TYPE_FLOAT] = 'f'};
-    int kind = dtype.form == DTYPE_COMPLEX   ? 'c'
-               : dtype.form == DTYPE_BOOL    ? 'b'
+    int kind = dtype.form == GPUSUM_COMPLEX  ? 'c'
+               : dtype.form == GPUSUM_BOOL   ? 'b'
                : dtype.scalar == GPUSUM_BF16 ? 'V'
                                              : kinds[type_kind(dtype.scalar)];
     struct phrase code;
@@ -157,15 +157,15 @@ static struct phrase type_code(struct dtype dtype)
 
 static bool find_dtype(const char *code, struct dtype *dtype)
 {
-    *dtype = (struct dtype){GPUSUM_U8, DTYPE_BOOL};
+    *dtype = (struct dtype){GPUSUM_U8, GPUSUM_BOOL};
     if (strcmp(code, type_code(*dtype).text) == 0)
         return true;
     for (gpusum_type scalar = 1; type_valid(scalar); scalar++) {
-        *dtype = (struct dtype){scalar, DTYPE_REAL};
+        *dtype = (struct dtype){scalar, GPUSUM_REAL};
         if (strcmp(code, type_code(*dtype).text) == 0 ||
             strcmp(code, type_long_name(scalar).text) == 0)
             return true;
-        dtype->form = DTYPE_COMPLEX;
+        dtype->form = GPUSUM_COMPLEX;
         if ((scalar == GPUSUM_F32 || scalar == GPUSUM_F64) &&
             (strcmp(code, type_code(*dtype).text) == 0 || strcmp(code, dtype_name(*dtype)) == 0))
             return true;
@@ -260,7 +260,7 @@ static gpusum_status parse(struct contents *contents, const struct file_facts *f
 static bool print(const struct contents *contents, FILE *stream)
 {
     const struct tensor *array = contents->tensors;
-    char literal[128 + TENSOR_MAX_RANK * sizeof "18446744073709551615, "];
+    char literal[128 + GPUSUM_MAX_RANK * sizeof "18446744073709551615, "];
     char *at = literal;
     at += sprintf(at, "{'descr': '%c%.3s', 'fortran_order': %s, 'shape': (",
                   dtype_size(array->dtype) == 1 ? '|' : '<', type_code(array->dtype).text,

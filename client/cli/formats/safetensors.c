@@ -8,6 +8,7 @@
 
 #include "client/cli/formats/format.h"
 #include "client/cli/formats/json_text.h"
+#include "common/compare.h"
 #include "common/error.h"
 
 #define METADATA "__metadata__"
@@ -17,8 +18,8 @@ static const struct {
     const char *name;
     struct dtype dtype;
 } dtypes[] = {
-#define X(NAME, number, name, bytes, kind) {#NAME, {GPUSUM_##NAME, DTYPE_REAL}},
-    {"BOOL", {GPUSUM_U8, DTYPE_BOOL}}, {"C64", {GPUSUM_F32, DTYPE_COMPLEX}}, GPUSUM_TYPES(X)
+#define X(NAME, number, name, bytes, kind) {#NAME, {GPUSUM_##NAME, GPUSUM_REAL}},
+    {"BOOL", {GPUSUM_U8, GPUSUM_BOOL}}, {"C64", {GPUSUM_F32, GPUSUM_COMPLEX}}, GPUSUM_TYPES(X)
 #undef X
 };
 
@@ -52,9 +53,9 @@ static gpusum_status parse_dtype(struct tensor *tensor, const char *name, gpusum
 
 static gpusum_status parse_shape(struct tensor *tensor, const json_t *list, gpusum_error *err)
 {
-    uint64_t shape[TENSOR_MAX_RANK] = {0};
+    uint64_t shape[GPUSUM_MAX_RANK] = {0};
     size_t rank = json_array_size(list);
-    bool valid = json_is_array(list) && rank <= TENSOR_MAX_RANK;
+    bool valid = json_is_array(list) && rank <= GPUSUM_MAX_RANK;
     for (size_t axis = 0; valid && axis < rank; axis++) {
         const json_t *length = json_array_get(list, axis);
         valid = json_is_integer(length) && json_integer_value(length) >= 0;
@@ -62,7 +63,7 @@ static gpusum_status parse_shape(struct tensor *tensor, const json_t *list, gpus
     }
     if (!valid)
         return FAIL(err, GPUSUM_INVALID, "the shape of %s is not a list of up to %d lengths",
-                    tensor_phrase(tensor).text, TENSOR_MAX_RANK);
+                    tensor_phrase(tensor).text, GPUSUM_MAX_RANK);
     return tensor_set_shape(tensor, shape, (unsigned)rank, err);
 }
 
@@ -121,7 +122,7 @@ static gpusum_status parse_metadata(struct contents *contents, json_t *metadata,
 static int by_offset(const void *left, const void *right)
 {
     const struct tensor *a = left, *b = right;
-    return (a->offset > b->offset) - (a->offset < b->offset);
+    return compare_u64(&a->offset, &b->offset);
 }
 
 static gpusum_status check_layout(struct contents *contents, uint64_t data_size, gpusum_error *err)

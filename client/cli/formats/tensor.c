@@ -7,9 +7,9 @@
 
 const char *dtype_name(struct dtype dtype)
 {
-    if (dtype.form == DTYPE_COMPLEX)
+    if (dtype.form == GPUSUM_COMPLEX)
         return dtype.scalar == GPUSUM_F32 ? "complex64" : "complex128";
-    return dtype.form == DTYPE_BOOL ? "bool" : type_name(dtype.scalar);
+    return dtype.form == GPUSUM_BOOL ? "bool" : type_name(dtype.scalar);
 }
 
 bool tensor_same_shape(const struct tensor *a, const struct tensor *b)

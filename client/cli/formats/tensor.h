@@ -7,14 +7,10 @@
 #include "protocol/names.h"
 #include "protocol/phrases.h"
 
-enum { TENSOR_MAX_RANK = 64 }; /* NumPy's limit */
-
-enum dtype_form { DTYPE_REAL, DTYPE_COMPLEX /* two scalars */, DTYPE_BOOL /* a u8 */ };
-
 /* What a file's elements are. Workers see only the scalars that they are made of. */
 struct dtype {
     gpusum_type scalar;
-    enum dtype_form form;
+    gpusum_form form;
 };
 
 struct tensor {
@@ -42,7 +38,7 @@ static inline bool dtype_equal(struct dtype a, struct dtype b)
 
 static inline size_t dtype_size(struct dtype dtype)
 {
-    return type_size(dtype.scalar) * (dtype.form == DTYPE_COMPLEX ? 2 : 1);
+    return type_size(dtype.scalar) * (dtype.form == GPUSUM_COMPLEX ? 2 : 1);
 }
 
 static inline uint64_t tensor_bytes(const struct tensor *tensor)

@@ -46,7 +46,7 @@ static gpusum_status read_contents(struct contents *contents, const gpusum_snaps
     for (size_t i = 0; i < contents->count; i++) {
         const gpusum_tensor *from = &snapshot->tensors[i];
         struct tensor *tensor = &contents->tensors[i];
-        *tensor = (struct tensor){.dtype = {from->type, (int)from->form}, .offset = from->offset};
+        *tensor = (struct tensor){.dtype = {from->type, from->form}, .offset = from->offset};
         if (from->name && !(tensor->name = strdup(from->name)))
             return FAIL(err, GPUSUM_SYSTEM, "out of memory");
         if (from->name && from->form == GPUSUM_COMPLEX && from->type != GPUSUM_F32)

@@ -51,9 +51,8 @@ static gpusum_status push_contents(gpusum_total *total, struct pushed_file *sour
     uint64_t bytes = 0;
     for (size_t i = 0; tensors && i < contents->count; i++) {
         const struct tensor *tensor = &contents->tensors[i];
-        tensors[i] =
-            (gpusum_tensor){tensor->name, tensor->dtype.scalar, (gpusum_form)tensor->dtype.form,
-                            tensor->rank, .shape = tensor->shape};
+        tensors[i] = (gpusum_tensor){tensor->name, tensor->dtype.scalar, tensor->dtype.form,
+                                     tensor->rank, .shape = tensor->shape};
         bytes += tensor_bytes(tensor);
     }
     const gpusum_push push = {.tensors = tensors,
@@ -80,8 +79,8 @@ static gpusum_status prepare_array(struct pushed_file *source, gpusum_error *err
 {
     struct input *input = &source->operand.files->input;
     struct tensor *array = source->contents.tensors;
-    if (array->dtype.form == DTYPE_BOOL)
-        array->dtype.form = DTYPE_REAL;
+    if (array->dtype.form == GPUSUM_BOOL)
+        array->dtype.form = GPUSUM_REAL;
     return input->fortran ? reorder_input(input, array, err) : GPUSUM_OK;
 }
 

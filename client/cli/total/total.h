@@ -9,7 +9,4 @@ gpusum_status total_push_file(gpusum_total *total, const struct total_options *o
 gpusum_status total_pull_file(gpusum_total *total, const struct total_options *options,
                               gpusum_error *err);
 
-_Static_assert((int)DTYPE_COMPLEX == GPUSUM_COMPLEX && (int)DTYPE_BOOL == GPUSUM_BOOL,
-               "the forms of files' and of the library's tensors have the same numbers");
-
 #endif
