@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "client/cli/add/path.h"
 #include "common/host.h"
 
 /* The coarsest timestamps, those of FAT. */
@@ -86,7 +87,6 @@ bool changes_watch(int fd, struct stat *seen)
 bool changes_found(int fd, const struct stat *seen)
 {
     struct stat now;
-    return !stat_afresh(fd, &now) || now.st_dev != seen->st_dev || now.st_ino != seen->st_ino ||
-           now.st_size != seen->st_size || !same_time(now.st_mtim, seen->st_mtim) ||
-           !same_time(now.st_ctim, seen->st_ctim);
+    return !stat_afresh(fd, &now) || !same_file(&now, seen) || now.st_size != seen->st_size ||
+           !same_time(now.st_mtim, seen->st_mtim) || !same_time(now.st_ctim, seen->st_ctim);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/cli/add/side_files.h"
+#include "client/cli/memstream.h"
 #include "common/error.h"
 
 /* A shard that stays open needs no name, so not even SIGKILL leaves it behind. But descriptors may
@@ -88,10 +89,9 @@ static gpusum_status add_index(struct destination *destination, const struct mod
     FILE *stream = open_memstream(&text, &size);
     bool printed =
         stream && shard_index_print(&destination->plan->result, first->index.shards, stream);
-    gpusum_status status =
-        (stream && fclose(stream) != 0) || !printed
-            ? FAIL(err, GPUSUM_SYSTEM, "out of memory")
-            : output_folder_add_text(&destination->folder, first->entry, text, size, err);
+    gpusum_status status = memstream_close(stream, printed, err);
+    if (!status)
+        status = output_folder_add_text(&destination->folder, first->entry, text, size, err);
     free(text);
     return status;
 }

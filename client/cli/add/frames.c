@@ -30,7 +30,7 @@ gpusum_status frames_split(const struct operand *operand, struct contents *conte
 
 bool frames_are_interleaved(const struct plan *plan, unsigned operand)
 {
-    return plan->frames[operand] > 1 && plan->operands[operand].files->input.fortran;
+    return plan->frames[operand] > 1 && plan_array_input(plan, operand)->fortran;
 }
 
 /* The file is a matrix with a row for each element, and a column for each frame. */

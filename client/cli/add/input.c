@@ -17,11 +17,6 @@ enum { SPARE_DESCRIPTORS = 384 };
 /* Opening a pipe would wait for a writer. Regular files ignore O_NONBLOCK. */
 enum { OPEN_FLAGS = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC };
 
-static gpusum_status blame(const struct input *input, gpusum_status status, gpusum_error *err)
-{
-    return status ? FAIL(err, status, "%s: %s", input->label, err->message) : GPUSUM_OK;
-}
-
 static gpusum_status read_exactly(int fd, void *to, uint64_t offset, size_t bytes,
                                   gpusum_error *err)
 {
@@ -118,10 +113,15 @@ const char *input_label(const char *path)
     return path + length - MIN(length, MAX_LABEL);
 }
 
+gpusum_status input_prefix_error(const char *label, gpusum_status status, gpusum_error *err)
+{
+    return status ? FAIL(err, status, "%s: %s", label, err->message) : GPUSUM_OK;
+}
+
 gpusum_status input_open_plain(struct input *input, const char *path, gpusum_error *err)
 {
     *input = (struct input){.path = path, .label = input_label(path)};
-    return blame(input, open_regular(input, err), err);
+    return input_prefix_error(input->label, open_regular(input, err), err);
 }
 
 static gpusum_status read_text(char **text, size_t size, int fd, gpusum_error *err)
@@ -141,7 +141,7 @@ gpusum_status input_read_text(char **text, size_t *size, const char *path, gpusu
     *text = NULL;
     *size = (size_t)input.seen.st_size;
     if (!status)
-        status = blame(&input, read_text(text, *size, input.fd, err), err);
+        status = input_prefix_error(input.label, read_text(text, *size, input.fd, err), err);
     input_close(&input);
     return status;
 }
@@ -161,7 +161,7 @@ gpusum_status input_open(struct input *input, struct contents *contents, const c
         input->form = contents->tensors->dtype.form;
     if (input->fd >= sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS)
         input_close(input);
-    return blame(input, status, err);
+    return input_prefix_error(input->label, status, err);
 }
 
 void input_close(struct input *input)
@@ -220,7 +220,7 @@ static gpusum_status read_scalars(const struct input *input, unsigned char *to, 
     gpusum_status status = input->fd >= 0 ? read_exactly(input->fd, to, offset, bytes, err)
                                           : reopen_and_read(input, to, offset, bytes, err);
     if (status)
-        return blame(input, status, err);
+        return input_prefix_error(input->label, status, err);
     if (input->big_endian)
         swap_bytes(to, bytes, type_size(scalar));
     if (input->form == GPUSUM_BOOL)
@@ -253,14 +253,9 @@ gpusum_status input_read(const struct input *input, void *to, uint64_t offset, s
     return status;
 }
 
-bool input_is(const struct input *input, const struct stat *file)
-{
-    return file->st_dev == input->seen.st_dev && file->st_ino == input->seen.st_ino;
-}
-
 gpusum_status input_check_unchanged(const struct input *input, gpusum_error *err)
 {
     gpusum_status status = input->fd >= 0 ? check_unchanged(input, input->fd, err)
                                           : reopen_and_read(input, NULL, 0, 0, err);
-    return blame(input, status, err);
+    return input_prefix_error(input->label, status, err);
 }

@@ -23,6 +23,9 @@ struct input {
 /* The path, or for a very long one its end, which leaves room in a message. */
 const char *input_label(const char *path);
 
+/* Returns `status`. If that is a failure, it first puts "LABEL: " before the message in `err`. */
+gpusum_status input_prefix_error(const char *label, gpusum_status status, gpusum_error *err);
+
 /* Opens a file and parses its header. The caller closes the input and frees `contents`, after a
  * failure too. */
 gpusum_status input_open(struct input *input, struct contents *contents, const char *path,
@@ -42,9 +45,6 @@ void input_close(struct input *input);
  * become 0 or 1. */
 gpusum_status input_read(const struct input *input, void *to, uint64_t offset, size_t bytes,
                          gpusum_type scalar, gpusum_error *err);
-
-/* Whether `file` is this input. */
-bool input_is(const struct input *input, const struct stat *file);
 
 /* Fails if the file has been written since it was opened: the sum could mix old data and new. */
 gpusum_status input_check_unchanged(const struct input *input, gpusum_error *err);

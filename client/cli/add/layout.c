@@ -37,7 +37,7 @@ static bool is_mostly_fortran(const struct plan *plan)
 {
     unsigned fortran = 0;
     for (unsigned i = 0; i < plan->count; i++)
-        fortran += plan->operands[i].files->input.fortran;
+        fortran += plan_array_input(plan, i)->fortran;
     return 2 * fortran > plan->count && tensor_order_matters(plan->result.tensors);
 }
 

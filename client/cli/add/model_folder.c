@@ -46,7 +46,7 @@ static gpusum_status find_entry(struct model_folder *folder, const char *path, g
     const char *entry;
     gpusum_status status = listing_read(&listing, path, err);
     if (!status && choose_entry(&entry, &listing, err))
-        status = FAIL(err, GPUSUM_INVALID, "%s: %s", input_label(path), err->message);
+        status = input_prefix_error(input_label(path), GPUSUM_INVALID, err);
     if (!status) {
         folder->path = strdup(path);
         folder->entry = strdup(entry);
@@ -63,7 +63,7 @@ static gpusum_status read_index(struct model_folder *folder, gpusum_error *err)
     size_t size;
     gpusum_status status = input_read_text(&text, &size, path, err);
     if (!status && (status = shard_index_parse(&folder->index, text, size, err)))
-        error_set(err, status, "%s: %s", input_label(path), err->message);
+        input_prefix_error(input_label(path), status, err);
     free(text);
     free(path);
     return status;

@@ -51,11 +51,6 @@ static gpusum_status absorb(const struct operand *operand, struct contents *all,
     return GPUSUM_OK;
 }
 
-static gpusum_status blame(const struct operand *operand, gpusum_status status, gpusum_error *err)
-{
-    return status ? FAIL(err, status, "%s: %s", operand->label, err->message) : GPUSUM_OK;
-}
-
 /* `tensors` is how many the earlier shards have. */
 static gpusum_status check_shard(struct operand *operand, const struct contents *shard,
                                  size_t tensors, gpusum_error *err)
@@ -90,13 +85,14 @@ static gpusum_status open_shards(struct operand *operand, struct contents *conte
         struct contents shard = {0};
         status = open_next(operand, &shard, path, declared, err);
         if (!status)
-            status = blame(operand, check_shard(operand, &shard, contents->count, err), err);
+            status = input_prefix_error(operand->label,
+                                        check_shard(operand, &shard, contents->count, err), err);
         if (!status)
             status = absorb(operand, contents, &shard, dropped, err);
         contents_free(&shard);
     }
     if (!status && folder->has_index)
-        status = blame(operand, shard_index_finish(&folder->index, err), err);
+        status = input_prefix_error(operand->label, shard_index_finish(&folder->index, err), err);
     return status;
 }
 
@@ -137,7 +133,7 @@ gpusum_status operand_read(const struct operand *operand, void *to, uint64_t off
 bool operand_has(const struct operand *operand, const struct stat *file)
 {
     for (unsigned i = 0; i < operand->file_count; i++)
-        if (input_is(&operand->files[i].input, file))
+        if (same_file(&operand->files[i].input.seen, file))
             return true;
     return false;
 }

@@ -85,9 +85,9 @@ static bool open_file(struct output *output, uint64_t size)
 static bool names_stdout(const char *path)
 {
     struct stat link, file, out;
-    return strcmp(path, "-") == 0 || (lstat(path, &link) == 0 && S_ISLNK(link.st_mode) &&
-                                      stat(path, &file) == 0 && fstat(STDOUT_FILENO, &out) == 0 &&
-                                      file.st_dev == out.st_dev && file.st_ino == out.st_ino);
+    return strcmp(path, "-") == 0 ||
+           (lstat(path, &link) == 0 && S_ISLNK(link.st_mode) && stat(path, &file) == 0 &&
+            fstat(STDOUT_FILENO, &out) == 0 && same_file(&file, &out));
 }
 
 static void init(struct output *output, const char *path)

@@ -26,8 +26,7 @@ static bool is_in_use(const char *path, const struct stat *folder)
     struct stat here;
     return (statx(AT_FDCWD, path, 0, 0, &facts) == 0 &&
             (facts.stx_attributes & STATX_ATTR_MOUNT_ROOT)) ||
-           (stat(".", &here) == 0 && here.st_dev == folder->st_dev &&
-            here.st_ino == folder->st_ino);
+           (stat(".", &here) == 0 && same_file(&here, folder));
 }
 
 static gpusum_status check_replaceable(struct output_folder *folder, DIR *listing,

@@ -15,21 +15,18 @@
 /* For all the tables of sources together. Files that one program wrote share a table. */
 #define MAX_TABLE_BYTES (128 * MIB)
 
-/* The inputs' format, unless the output's name promises another. A folder gives a folder,
- * unless that name is a file's. */
+/* The result has the inputs' format, unless the output's ending stands for another. The sum of
+ * folders is a folder, unless the output is stdout or has such an ending. */
 static gpusum_status choose_format(struct plan *plan, gpusum_error *err)
 {
-    const struct format *given = plan->operands->format;
-    const struct format *promised = format_of_name(plan->request->out_path);
-    const char *ending = strrchr(plan->request->out_path, '.');
-    bool loses_header = given != &format_raw && ending && strcasecmp(ending, ".raw") == 0;
-    plan->format = promised ? promised : given;
-    plan->makes_folder =
-        plan->operands->folder.path && !promised && strcmp(plan->request->out_path, "-") != 0;
-    if (plan->format->named != given->named || loses_header ||
-        foreign_name(plan->request->out_path))
-        return FAIL(err, GPUSUM_INVALID, "%.400s: the sum of %s files cannot be a %s file",
-                    plan->request->out_path, given->name, ending);
+    const char *path = plan->request->out_path;
+    const struct format *given = plan->operands->format, *by_ending = format_of_name(path);
+    bool loses_header = given != &format_raw && name_has_ending(path, ".raw");
+    plan->format = by_ending ? by_ending : given;
+    plan->makes_folder = plan->operands->folder.path && !by_ending && strcmp(path, "-") != 0;
+    if (plan->format->named != given->named || loses_header || foreign_name(path))
+        return FAIL(err, GPUSUM_INVALID, "%.400s: the sum of %s files cannot be a %s file", path,
+                    given->name, strrchr(path, '.'));
     return GPUSUM_OK;
 }
 

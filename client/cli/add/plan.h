@@ -59,6 +59,12 @@ gpusum_status plan_make(struct plan *plan, const struct add_request *request, gp
 
 void plan_free(struct plan *plan);
 
+/* The one file of an operand that is an array. */
+static inline struct input *plan_array_input(const struct plan *plan, unsigned operand)
+{
+    return &plan->operands[operand].files->input;
+}
+
 /* How many operands, from the first, go into the result's tensor `index`. */
 static inline unsigned plan_operands_of(const struct plan *plan, size_t index)
 {

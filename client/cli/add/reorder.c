@@ -125,7 +125,7 @@ gpusum_status reorder_input(struct input *input, const struct tensor *array, gpu
 
 static bool needs_reorder(const struct plan *plan, unsigned operand)
 {
-    return plan->operands[operand].files->input.fortran != plan->result.fortran &&
+    return plan_array_input(plan, operand)->fortran != plan->result.fortran &&
            plan->frames[operand] > 0 && tensor_order_matters(plan->result.tensors);
 }
 
@@ -139,14 +139,14 @@ static gpusum_status reorder_operand(const struct plan *plan, unsigned operand, 
         array.shape = shape;
         array.count *= shape[0];
     }
-    return reorder_input(&plan->operands[operand].files->input, &array, err);
+    return reorder_input(plan_array_input(plan, operand), &array, err);
 }
 
 gpusum_status reorder_inputs(const struct plan *plan, gpusum_error *err)
 {
     uint64_t room = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE), needed = 0;
     for (unsigned i = 0; i < plan->count; i++) {
-        const struct input *input = &plan->operands[i].files->input;
+        const struct input *input = plan_array_input(plan, i);
         if (needs_reorder(plan, i) &&
             (needed += (uint64_t)input->seen.st_size << input->reads_as_complex) > room)
             return FAIL(err, GPUSUM_LIMIT,

@@ -46,16 +46,11 @@ struct survey {
     bool has_complex;
 };
 
-static struct input *input_of(const struct plan *plan, unsigned operand)
-{
-    return &plan->operands[operand].files->input;
-}
-
 static struct survey survey_arrays(const struct plan *plan)
 {
     struct survey survey = {0};
     for (unsigned i = 0; i < plan->count; i++) {
-        const gpusum_form form = input_of(plan, i)->form;
+        const gpusum_form form = plan_array_input(plan, i)->form;
         const type_set type = form == GPUSUM_BOOL ? 0 : type_set_of(plan->sources[i]->type);
         survey.numbers |= type;
         survey.summed |= plan->frames[i] ? type : 0;
@@ -95,7 +90,7 @@ static gpusum_status settle_array(struct plan *plan, gpusum_error *err)
     if (wanted)
         dtype->scalar = wanted;
     for (unsigned i = 0; i < plan->count; i++) {
-        struct input *input = input_of(plan, i);
+        struct input *input = plan_array_input(plan, i);
         input->reads_as_complex = survey.has_complex && input->form != GPUSUM_COMPLEX;
     }
     plan->has_float_frames = type_set_has_float(survey.summed);

@@ -8,6 +8,7 @@
 #include "client/cli/add/input.h"
 #include "client/cli/add/listing.h"
 #include "client/cli/add/path.h"
+#include "client/cli/memstream.h"
 #include "common/error.h"
 
 #define CONFIG "config.json"
@@ -89,9 +90,9 @@ static gpusum_status add_retyped(struct output_folder *to, const char *config, g
     size_t size;
     FILE *stream = open_memstream(&text, &size);
     bool printed = stream && print_retyped(config, type, stream);
-    gpusum_status status = (stream && fclose(stream) != 0) || !printed
-                               ? FAIL(err, GPUSUM_SYSTEM, "out of memory")
-                               : output_folder_add_text(to, CONFIG, text, size, err);
+    gpusum_status status = memstream_close(stream, printed, err);
+    if (!status)
+        status = output_folder_add_text(to, CONFIG, text, size, err);
     free(text);
     return status;
 }

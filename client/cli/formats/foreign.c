@@ -294,9 +294,8 @@ bool foreign_name(const char *path)
         ".pkl", ".ckpt", ".onnx", ".gguf", ".csv",  ".tsv", ".txt", ".json", ".h5",  ".hdf5",
         ".hdf", ".nxs",  ".mat",  ".fits", ".fit",  ".fts", ".mrc", ".mrcs", ".nii", ".dcm",
         ".tif", ".tiff", ".png",  ".jpg",  ".jpeg", ".bmp", ".pgm", ".wav"};
-    const char *ending = strrchr(path, '.');
-    for (size_t i = 0; ending && i < COUNT_OF(endings); i++)
-        if (strcasecmp(ending, endings[i]) == 0)
+    for (size_t i = 0; i < COUNT_OF(endings); i++)
+        if (name_has_ending(path, endings[i]))
             return true;
     return false;
 }

@@ -4,14 +4,20 @@
 #include <string.h>
 
 #include "client/cli/formats/foreign.h"
+#include "client/cli/memstream.h"
 #include "common/error.h"
+
+bool name_has_ending(const char *path, const char *ending)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, ending) == 0;
+}
 
 const struct format *format_of_name(const char *path)
 {
-    const char *ending = strrchr(path, '.');
-    if (ending && strcasecmp(ending, format_npy.name) == 0)
+    if (name_has_ending(path, format_npy.name))
         return &format_npy;
-    if (ending && strcasecmp(ending, format_safetensors.name) == 0)
+    if (name_has_ending(path, format_safetensors.name))
         return &format_safetensors;
     return NULL;
 }
@@ -83,7 +89,5 @@ gpusum_status format_header(const struct format *format, const struct contents *
 {
     FILE *stream = open_memstream(header, size);
     bool printed = stream && format->print(contents, stream);
-    if ((stream && fclose(stream) != 0) || !printed)
-        return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    return GPUSUM_OK;
+    return memstream_close(stream, printed, err);
 }

@@ -49,7 +49,10 @@ struct format {
 
 extern const struct format format_npy, format_safetensors, format_raw;
 
-/* The format that the ending of `path` promises, or NULL. */
+/* Whether `path` ends in `ending`, such as ".raw", in either case. */
+bool name_has_ending(const char *path, const char *ending);
+
+/* The format that the ending of `path` stands for, or NULL. */
 const struct format *format_of_name(const char *path);
 
 /* Tells a file's format by its first bytes, and by its name where those leave doubt. */

@@ -26,8 +26,7 @@ struct pull {
 static gpusum_status choose_format(const struct format **format, const char *path, bool named,
                                    gpusum_error *err)
 {
-    const char *ending = strrchr(path, '.');
-    if (ending && strcasecmp(ending, ".raw") == 0)
+    if (name_has_ending(path, ".raw"))
         *format = &format_raw;
     else if (!(*format = format_of_name(path)))
         *format = named ? &format_safetensors : &format_npy;

@@ -70,7 +70,7 @@ static gpusum_status push_contents(gpusum_total *total, struct pushed_file *sour
     free(tensors);
     free(metadata);
     if (status == GPUSUM_INVALID || status == GPUSUM_RANGE || status == GPUSUM_LIMIT)
-        error_set(err, status, "%s: %s", source->operand.label, err->message);
+        return input_prefix_error(source->operand.label, status, err);
     return status;
 }
 
