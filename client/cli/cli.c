@@ -1,9 +1,10 @@
 #include "client/cli/cli.h"
 
 #include <math.h>
-#include <stdio.h>
+#include <stdarg.h>
 #include <string.h>
 
+#include "common/error.h"
 #include "protocol/names.h"
 
 enum { OPTION_ENDPOINT = 'e', OPTION_TIMEOUT = 0x1000, OPTION_KEY, OPTION_WORKER_KEY };
@@ -98,6 +99,17 @@ gpusum_type cli_parse_type(const struct argp_state *state, const char *option, c
     if (!type_parse(name, &type))
         argp_error(state, "%s takes one of" TYPE_NAMES ", not '%s'", option, name);
     return type;
+}
+
+void cli_print_tame(FILE *stream, const char *format, ...)
+{
+    char text[512];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    text_tame(text);
+    fputs(text, stream);
 }
 
 int cli_finish(gpusum_status status, const gpusum_error *err)

@@ -3,6 +3,7 @@
 #define CLIENT_CLI_CLI_H
 
 #include <argp.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include <gpusum.h>
@@ -48,6 +49,10 @@ const char *cli_parse_output(const struct argp_state *state, const char *text);
 
 /* A finite number or fraction, with only blanks round it. */
 bool cli_parse_weight(const char *text, double *weight);
+
+/* fprintf() for text from a file or a worker, which must not control the terminal. It prints at
+ * most 511 bytes, with '?' for each control character. */
+__attribute__((format(printf, 2, 3))) void cli_print_tame(FILE *stream, const char *format, ...);
 
 /* The exit code for `status`. Prints the message of a failure. */
 int cli_finish(gpusum_status status, const gpusum_error *err);

@@ -7,20 +7,29 @@
 #include "common/error.h"
 #include "common/util.h"
 
-/* Appends the info of a worker that has one endpoint. */
-static gpusum_status ask(const struct cli_worker *worker, json_t *infos, gpusum_error *err)
+gpusum_status info_fetch(gpusum_client *client, json_t **info, gpusum_error *err)
+{
+    char *text;
+    gpusum_status status = gpusum_info(client, &text, err);
+    if (status)
+        return status;
+    *info = json_loads(text, 0, NULL);
+    free(text);
+    return GPUSUM_OK;
+}
+
+/* `worker` has one endpoint. */
+static gpusum_status append_info(const struct cli_worker *worker, json_t *infos, gpusum_error *err)
 {
     gpusum_client *client = NULL;
-    char *text = NULL;
+    json_t *info = NULL;
     gpusum_status status = cli_connect(&client, worker, err);
     if (!status)
-        status = gpusum_info(client, &text, err);
+        status = info_fetch(client, &info, err);
     gpusum_close(client);
     if (status)
         return status;
 
-    json_t *info = json_loads(text, 0, NULL);
-    free(text);
     if (json_object_set_new(info, "endpoint", json_string(worker->list)) ||
         json_array_append(infos, info))
         status = FAIL(err, GPUSUM_PROTOCOL, "the info from %s is unreadable", worker->list);
@@ -37,8 +46,8 @@ gpusum_status info_collect(const struct cli_worker *worker, json_t **infos, gpus
         gpusum_error other;
         one.list = worker->endpoints.items[i].name;
         if (!first)
-            first = ask(&one, *infos, err);
-        else if (ask(&one, *infos, &other))
+            first = append_info(&one, *infos, err);
+        else if (append_info(&one, *infos, &other))
             error_set(err, first, "%s; %s", err->message, other.message);
     }
     return first;
@@ -59,10 +68,7 @@ static void print_value(const json_t *value)
 
 static void print_name(const char *name, int width)
 {
-    char text[64];
-    snprintf(text, sizeof text, "%s", name);
-    text_tame(text);
-    printf("%-*s ", width, text);
+    cli_print_tame(stdout, "%-*.63s ", width, name);
 }
 
 static void print_heading(const char *name)

@@ -7,7 +7,6 @@
 #include "common/host.h"
 
 #define NO_STEP SIZE_MAX
-#define REDRAW (100 * MILLISECOND)
 
 struct thread {
     pthread_t id;
@@ -91,7 +90,7 @@ static void show_progress(struct parallel_state *state)
 {
     struct progress bar = progress_begin(state->loop->name, state->loop->progress_bytes);
     for (bool running = bar.shown; running;) {
-        nanos redraw = clock_now() + REDRAW;
+        nanos redraw = clock_now() + PROGRESS_INTERVAL;
         pthread_mutex_lock(&state->lock);
         while (state->running && cond_wait_until(&state->all_ended, &state->lock, redraw))
             continue;

@@ -4,6 +4,8 @@
 
 #include "common/host.h"
 
+#define PROGRESS_INTERVAL (100 * MILLISECOND) /* between two drawings */
+
 struct progress {
     bool shown;
     const char *verb;

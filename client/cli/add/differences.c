@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/cli/add/rename_guess.h"
+#include "client/cli/cli.h"
 #include "common/error.h"
 
 /* An error shows a few names of a few inputs. A list of what was copied is cut only if huge. */
@@ -14,20 +15,12 @@ struct names {
     size_t most, count;
 };
 
-static void print_tame(const char *text, FILE *stream)
-{
-    char tame[2 * sizeof(struct phrase)];
-    snprintf(tame, sizeof tame, "%s", text);
-    text_tame(tame);
-    fputs(tame, stream);
-}
-
 /* Starts a line such as "B lacks 2 tensors, copied from the first input:". */
 static struct names begin_line(const struct differences *differences, const char *label,
                                const char *verb, size_t count, const char *rest, const char *fate)
 {
     const bool copies = differences->request->copy_missing;
-    print_tame(label, differences->lines);
+    cli_print_tame(differences->lines, "%s", label);
     fprintf(differences->lines, " %s %zu tensor%s%s%s:", verb, count, count == 1 ? "" : "s", rest,
             copies ? fate : "");
     return (struct names){differences->lines, copies ? SIZE_MAX : NAMES_IN_ERROR, 0};
@@ -38,9 +31,7 @@ static bool add_name(struct names *names, const char *name)
 {
     if (names->count++ >= names->most)
         return false;
-    fputs(names->count > 1 ? ", '" : " '", names->stream);
-    print_tame(name, names->stream);
-    fputc('\'', names->stream);
+    cli_print_tame(names->stream, "%s '%.319s'", names->count > 1 ? "," : "", name);
     return true;
 }
 

@@ -78,17 +78,26 @@ static gpusum_job make_job(const struct run *run, size_t tag)
 }
 
 /* Waits for completions, and gives their tags. Any failed job fails the benchmark. */
-static gpusum_status collect(const struct run *run, uint64_t tags[static COMPLETIONS],
+static gpusum_status collect(gpusum_client *library, uint64_t tags[static COMPLETIONS],
                              size_t *count, gpusum_error *err)
 {
     gpusum_completion done[COMPLETIONS];
-    gpusum_status status = gpusum_wait(run->client->library, done, COMPLETIONS, count, -1, err);
+    gpusum_status status = gpusum_wait(library, done, COMPLETIONS, count, -1, err);
     for (size_t i = 0; !status && i < *count; i++) {
         tags[i] = done[i].tag;
         status = done[i].error.status;
         if (status)
             *err = done[i].error;
     }
+    return status;
+}
+
+gpusum_status bench_await(gpusum_client *library, size_t jobs, gpusum_error *err)
+{
+    gpusum_status status = GPUSUM_OK;
+    uint64_t tags[COMPLETIONS];
+    for (size_t count = 0; !status && jobs > 0; jobs -= count)
+        status = collect(library, tags, &count, err);
     return status;
 }
 
@@ -113,10 +122,7 @@ static gpusum_status add_blocking(const struct run *run, gpusum_error *err)
 static gpusum_status add_batch(const struct run *run, gpusum_error *err)
 {
     gpusum_status status = gpusum_submit(run->client->library, run->jobs, run->work->depth, err);
-    uint64_t tags[COMPLETIONS];
-    for (size_t left = run->work->depth, count = 0; !status && left > 0; left -= count)
-        status = collect(run, tags, &count, err);
-    return status;
+    return status ? status : bench_await(run->client->library, run->work->depth, err);
 }
 
 /* Times all of the jobs together, again and again. */
@@ -149,7 +155,7 @@ static gpusum_status run_in_flight(const struct run *run, gpusum_error *err)
         uint64_t tags[COMPLETIONS];
         gpusum_job again[COMPLETIONS];
         size_t count = 0;
-        status = collect(run, tags, &count, err);
+        status = collect(client->library, tags, &count, err);
         if (status)
             break;
         now = clock_now();

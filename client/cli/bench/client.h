@@ -28,6 +28,9 @@ void bench_record(struct bench_times *times, nanos time);
 /* What this process has used. */
 nanos bench_cpu_time(void);
 
+/* Waits for that many submitted sums or pushes, or for the first of them that fails. */
+gpusum_status bench_await(gpusum_client *library, size_t jobs, gpusum_error *err);
+
 /* Used by one thread at a time. */
 struct bench_client {
     gpusum_client *library; /* NULL adds in this process instead */

@@ -9,22 +9,15 @@
 static gpusum_status run_batch(const struct bench_pusher *pusher, const gpusum_push *push,
                                gpusum_error *err)
 {
-    size_t left = pusher->work->depth, count = 0;
-    gpusum_push *pushes = calloc(left, sizeof *pushes);
+    const size_t count = pusher->work->depth;
+    gpusum_push *pushes = calloc(count, sizeof *pushes);
     if (!pushes)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    for (size_t i = 0; i < left; i++)
+    for (size_t i = 0; i < count; i++)
         pushes[i] = *push;
-    gpusum_status status = gpusum_total_submit(pusher->total, pushes, left, err);
+    gpusum_status status = gpusum_total_submit(pusher->total, pushes, count, err);
     free(pushes);
-    for (; !status && left; left -= count) {
-        gpusum_completion done[64];
-        status = gpusum_wait(pusher->library, done, COUNT_OF(done), &count, -1, err);
-        for (size_t i = 0; !status && i < count; i++)
-            if (done[i].error.status)
-                status = (*err = done[i].error).status;
-    }
-    return status;
+    return status ? status : bench_await(pusher->library, count, err);
 }
 
 gpusum_status bench_push_round(struct bench_pusher *pusher, gpusum_error *err)

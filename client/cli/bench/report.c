@@ -126,11 +126,9 @@ static void print_devices(const json_t *devices, bool several_workers)
         json_int_t bytes = 0;
         json_unpack(json_array_get(devices, i), "{ss ss sI}", "endpoint", &endpoint, "name", &name,
                     "bytes", &bytes);
-        char text[256];
-        snprintf(text, sizeof text, "%s%s%s", name, several_workers ? " at " : "",
-                 several_workers ? endpoint : "");
-        text_tame(text);
-        printf("%s%s %.1fMiB", i ? ", " : "", text, (double)bytes / (double)MIB);
+        cli_print_tame(stdout, "%s%s%s%s", i ? ", " : "", name, several_workers ? " at " : "",
+                       several_workers ? endpoint : "");
+        printf(" %.1fMiB", (double)bytes / (double)MIB);
     }
 }
 

@@ -123,12 +123,8 @@ static void print_summary(const gpusum_snapshot *snapshot)
 {
     fprintf(stderr, "pulled %" PRIu64 " push%s of weight %.17g", snapshot->pushes,
             snapshot->pushes == 1 ? "" : "es", snapshot->weight);
-    for (size_t i = 0; i < snapshot->contributor_count; i++) {
-        char name[GPUSUM_MAX_NAME + 1];
-        snprintf(name, sizeof name, "%s", snapshot->contributors[i]);
-        text_tame(name);
-        fprintf(stderr, "%s'%s'", i ? ", " : ", from ", name);
-    }
+    for (size_t i = 0; i < snapshot->contributor_count; i++)
+        cli_print_tame(stderr, "%s'%s'", i ? ", " : ", from ", snapshot->contributors[i]);
     if (snapshot->contributor_count && snapshot->contributor_count < snapshot->pushes)
         fprintf(stderr, " and %" PRIu64 " with no name",
                 snapshot->pushes - snapshot->contributor_count);

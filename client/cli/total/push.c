@@ -8,8 +8,6 @@
 #include "client/cli/total/total.h"
 #include "common/error.h"
 
-#define DRAW_EVERY (100 * MILLISECOND)
-
 struct pushed_file {
     struct operand operand;
     struct contents contents;
@@ -24,7 +22,8 @@ static void note_progress(struct pushed_file *source, size_t bytes)
     uint64_t done = atomic_fetch_add(&source->bytes_read, bytes) + bytes;
     double fraction = (double)done / (double)source->bar.bytes;
     nanos now = clock_now(), due = source->draw_at;
-    if (now >= due && atomic_compare_exchange_strong(&source->draw_at, &due, now + DRAW_EVERY))
+    if (now >= due &&
+        atomic_compare_exchange_strong(&source->draw_at, &due, now + PROGRESS_INTERVAL))
         progress_draw(&source->bar, MIN(fraction, 1));
 }
 

@@ -18,11 +18,8 @@ static void print_row(json_t *total, bool several_workers)
     else
         printf("%10lld %12g %12lld %8lld %9.1fMiB", pushes, weight, contributors, tensors,
                (double)bytes / (double)MIB);
-    char text[512]; /* of a worker, so it must not steer the terminal */
-    snprintf(text, sizeof text, "%s%s%s", name, several_workers ? " at " : "",
-             several_workers ? endpoint : "");
-    text_tame(text);
-    printf("  %s", text);
+    cli_print_tame(stdout, "  %s%s%s", name, several_workers ? " at " : "",
+                   several_workers ? endpoint : "");
 }
 
 /* The totals of the workers that answer are listed even if another does not. */
