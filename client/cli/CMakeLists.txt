@@ -1,4 +1,4 @@
-# Apart from the rest, for the fuzzers.
+# The parsers are a library of their own, so that the fuzzers can link them.
 add_library(formats STATIC
   formats/foreign.c formats/format.c formats/json_text.c formats/npy.c formats/raw.c
   formats/safetensors.c formats/shard_index.c formats/tensor.c
@@ -10,7 +10,7 @@ add_executable(gpu-sum
   add/differences.c add/fault.c add/frames.c add/input.c add/layout.c add/listing.c
   add/mapped_file.c add/match.c add/model_folder.c add/operand.c add/options.c add/output.c
   add/output_folder.c add/path.c add/pattern.c add/plan.c add/probe.c add/rename_guess.c
-  add/renames.c add/reorder.c add/result_type.c add/side_files.c add/slab.c add/stream.c
+  add/renames.c add/reorder.c add/result_type.c add/shard_sum.c add/side_files.c add/slab.c
   add/summary.c add/temporary.c
   bench/arrays.c bench/bench.c bench/client.c bench/options.c bench/pusher.c bench/ranks.c
   bench/report.c

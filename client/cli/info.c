@@ -83,16 +83,16 @@ static void print_mebibytes(const json_t *bytes)
 }
 
 /* A line such as "pipeline  streams 2, slot_size 4MiB". */
-static void print_group(const char *name, json_t *group)
+static void print_fields(const char *name, json_t *fields)
 {
     print_heading(name);
-    if (!json_is_object(group)) {
-        print_value(group);
+    if (!json_is_object(fields)) {
+        print_value(fields);
         return;
     }
     const char *key, *separator = "";
     json_t *value;
-    json_object_foreach(group, key, value)
+    json_object_foreach(fields, key, value)
     {
         fputs(separator, stdout);
         print_name(key, 0);
@@ -152,7 +152,7 @@ static void print_info(const json_t *info)
     print_value(json_object_get(info, "endpoint"));
     for (size_t i = 0; i < COUNT_OF(plain); i++)
         if (json_is_string(json_object_get(info, plain[i])))
-            print_group(plain[i], json_object_get(info, plain[i]));
+            print_fields(plain[i], json_object_get(info, plain[i]));
 
     const json_t *devices = json_object_get(info, "devices");
     for (size_t i = 0; i < json_array_size(devices); i++)
@@ -162,14 +162,15 @@ static void print_info(const json_t *info)
         print_gauge(info, uses[i]);
     }
     print_totals(json_object_get(info, "totals"));
-    print_group("groups", json_object_get(info, "groups"));
-    print_group("requests", json_object_get(info, "requests"));
-    print_group("drops", json_object_get(info, "drops"));
+    print_fields("groups", json_object_get(info, "groups"));
+    print_fields("requests", json_object_get(info, "requests"));
+    print_fields("drops", json_object_get(info, "drops"));
 
     fputs("\nSettings in force", stdout);
     const char *key;
     json_t *value;
-    json_object_foreach(json_object_get(info, "settings_text"), key, value) print_group(key, value);
+    json_object_foreach(json_object_get(info, "settings_text"), key, value)
+        print_fields(key, value);
 }
 
 struct info_options {

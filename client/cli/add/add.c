@@ -1,10 +1,10 @@
-/* gpu-sum add: check the inputs (plan.c), then sum them a slab at a time (stream.c, slab.c), on
- * workers or in this process (backend.c), into a file or a folder that gets its name only when it
- * is whole (destination.c). */
+/* gpu-sum add. It checks the inputs (plan.c), and then sums them a slab at a time (shard_sum.c,
+ * slab.c), on workers or in this process (backend.c). The result is a file or a folder that gets
+ * its name only when it is whole (destination.c). */
 #include "client/cli/add/destination.h"
 #include "client/cli/add/options.h"
 #include "client/cli/add/reorder.h"
-#include "client/cli/add/stream.h"
+#include "client/cli/add/shard_sum.h"
 #include "client/cli/add/summary.h"
 
 static gpusum_status check_inputs_unchanged(const struct plan *plan, gpusum_error *err)
@@ -26,7 +26,7 @@ static gpusum_status write_shards(const struct plan *plan, const struct backend 
         if (!status)
             status = output_write(output, shard->header, 0, shard->header_size, err);
         if (!status)
-            status = stream_sum(plan, shard, backend, output, err);
+            status = shard_sum_write(plan, shard, backend, output, err);
     }
     return status;
 }

@@ -91,8 +91,8 @@ static size_t largest_slab(const struct cutting *cutting)
     const struct plan *plan = cutting->plan;
     size_t most = 0;
     for (size_t i = cutting->shard->first; i < cutting->shard->first + cutting->shard->count; i++) {
-        uint64_t group_bytes = plan->methods[i].group_end - plan->result.tensors[i].offset;
-        size_t count = slab_count(cutting, i, MIN(group_bytes, cutting->section_bytes));
+        uint64_t run_bytes = plan->methods[i].run_end - plan->result.tensors[i].offset;
+        size_t count = slab_count(cutting, i, MIN(run_bytes, cutting->section_bytes));
         most = MAX(most, plan->in_batches ? batches_room(plan, count) : slab_room(plan, i, count));
     }
     return most;
@@ -130,6 +130,6 @@ void cutting_slab(const struct cutting *cutting, struct section rest, struct sla
 {
     slab->tensor = plan_tensor_at(cutting->plan, rest.start);
     slab->offset = rest.start;
-    uint64_t end = MIN(rest.end, cutting->plan->methods[slab->tensor].group_end);
+    uint64_t end = MIN(rest.end, cutting->plan->methods[slab->tensor].run_end);
     slab->count = slab_count(cutting, slab->tensor, end - rest.start);
 }

@@ -2,7 +2,7 @@
  *
  * A section is what one thread writes at once. Its ends are round offsets in the output file, so no
  * two threads share a page of it. A slab is what the thread reads and sums at once, in the size
- * that suits the backend. It ends early where its section or its group of tensors does. */
+ * that suits the backend. It ends early where its section or its run of tensors does. */
 #ifndef CLIENT_CLI_ADD_CUTTING_H
 #define CLIENT_CLI_ADD_CUTTING_H
 

@@ -35,8 +35,8 @@ static gpusum_status add_next(struct destination *destination, gpusum_error *err
 }
 
 /* One file may take the place of an input that is one file, but never of a part of a model. */
-static gpusum_status check_spares_folders(const struct plan *plan, const struct output *output,
-                                          gpusum_error *err)
+static gpusum_status check_replaces_no_shard(const struct plan *plan, const struct output *output,
+                                             gpusum_error *err)
 {
     for (const struct operand *in = plan->operands; in < plan->operands + plan->count; in++)
         if (in->folder.path && operand_has(in, &output->replaced))
@@ -58,7 +58,7 @@ gpusum_status destination_open(struct destination *destination, const struct pla
                            : GPUSUM_OK;
     while (!status && destination->opened < count)
         status = open_next(destination, err);
-    return status ? status : check_spares_folders(plan, destination->outputs, err);
+    return status ? status : check_replaces_no_shard(plan, destination->outputs, err);
 }
 
 gpusum_status destination_shard(struct destination *destination, unsigned number,

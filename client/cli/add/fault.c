@@ -26,7 +26,7 @@ gpusum_status fault_out_of_range(const struct plan *plan, const struct sum_spec 
     if (!*note)
         note = could_be_wider(plan, spec, offset) ? "; see --out-dtype and --overflow"
                                                   : "; see --overflow";
-    return FAIL(err, GPUSUM_RANGE, "%s overflows %s%s", plan_place(plan, offset).text,
+    return FAIL(err, GPUSUM_RANGE, "%s overflows %s%s", plan_element_phrase(plan, offset).text,
                 type_name(spec->out_type), note);
 }
 
@@ -35,14 +35,14 @@ gpusum_status fault_in_model(const struct plan *plan, const struct sum_spec *spe
 {
     const char *file = plan->operands[fault->operand].label;
     const char *other = plan->operands[fault->other].label;
-    const struct element_phrase place = plan_place(plan, offset);
+    const struct element_phrase element = plan_element_phrase(plan, offset);
     switch (fault->kind) {
     case MODEL_NON_FINITE:
-        return FAIL(err, GPUSUM_INVALID, "%s: %s is %s, but %s in %s", file, place.text,
+        return FAIL(err, GPUSUM_INVALID, "%s: %s is %s, but %s in %s", file, element.text,
                     value_phrase(fault->value).text, value_phrase(fault->other_value).text, other);
     case MODEL_FLOAT_OVERFLOW:
         return FAIL(err, GPUSUM_RANGE,
-                    "%s overflows %s; its largest term is from %s, which has %g%s", place.text,
+                    "%s overflows %s; its largest term is from %s, which has %g%s", element.text,
                     type_name(spec->out_type), file, fault->value,
                     could_be_wider(plan, spec, offset) ? "; see --out-dtype" : "");
     case MODEL_INTEGERS_DIFFER:
@@ -53,7 +53,7 @@ gpusum_status fault_in_model(const struct plan *plan, const struct sum_spec *spe
                     other);
     case MODEL_BOOLS_DIFFER:
         return FAIL(err, GPUSUM_INVALID, "%s: %s differs from %s, and bools cannot be summed", file,
-                    place.text, other);
+                    element.text, other);
     default:
         return fault_out_of_range(plan, spec, offset, err);
     }

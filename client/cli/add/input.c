@@ -168,8 +168,8 @@ void input_close(struct input *input)
 {
     close_if_open(input->fd);
     input->fd = -1;
-    free(input->held);
-    input->held = NULL;
+    free(input->reordered);
+    input->reordered = NULL;
 }
 
 #define SWAP_EACH(bits, data, bytes)                                                               \
@@ -241,8 +241,8 @@ static void add_imaginary_parts(unsigned char *data, size_t bytes, size_t size)
 gpusum_status input_read(const struct input *input, void *to, uint64_t offset, size_t bytes,
                          gpusum_type scalar, gpusum_error *err)
 {
-    if (input->held) {
-        memcpy(to, input->held + offset, bytes);
+    if (input->reordered) {
+        memcpy(to, input->reordered + offset, bytes);
         return GPUSUM_OK;
     }
     if (!input->reads_as_complex)

@@ -15,9 +15,9 @@ struct input {
     const struct format *format;
     size_t header_size;
     bool big_endian, fortran;
-    gpusum_form form;      /* of its one array; GPUSUM_REAL if it has named tensors */
-    bool reads_as_complex; /* offsets and reads count a zero after each real number */
-    unsigned char *held;   /* the data, once reorder_input has moved it to memory; else NULL */
+    gpusum_form form;         /* of its one array; GPUSUM_REAL if it has named tensors */
+    bool reads_as_complex;    /* offsets and reads count a zero after each real number */
+    unsigned char *reordered; /* the data, once reorder_input has moved it to memory; else NULL */
 };
 
 /* The path, or for a very long one its end, which leaves room in a message. */

@@ -79,7 +79,7 @@ static bool is_made_like_next(const struct plan *plan, size_t index)
     return true;
 }
 
-static void find_groups(struct plan *plan)
+static void find_runs(struct plan *plan)
 {
     for (size_t i = plan->result.count; i-- > 0;) {
         struct method *method = &plan->methods[i];
@@ -87,7 +87,7 @@ static void find_groups(struct plan *plan)
             *method = method[1];
             continue;
         }
-        method->group_end = plan->result.tensors[i].offset + tensor_bytes(&plan->result.tensors[i]);
+        method->run_end = plan->result.tensors[i].offset + tensor_bytes(&plan->result.tensors[i]);
         for (unsigned k = 0; k < plan_operands_of(plan, i); k++)
             if (type_size(plan->sources[k][i].type) > type_size(method->widest))
                 method->widest = plan->sources[k][i].type;
@@ -105,6 +105,6 @@ gpusum_status layout_finish(struct plan *plan, gpusum_error *err)
     while (plan->shard_count < shards)
         if (fill_shard(plan, plan->shard_count++, err))
             return GPUSUM_SYSTEM;
-    find_groups(plan);
+    find_runs(plan);
     return GPUSUM_OK;
 }

@@ -1,5 +1,5 @@
 /* Gives each of the result's tensors its place. In a shard they lie the widest first, so that all
- * are aligned, and then by the first operand's types, so that groups are long. */
+ * are aligned, and then by the first operand's types, so that runs are long. */
 #ifndef CLIENT_CLI_ADD_LAYOUT_H
 #define CLIENT_CLI_ADD_LAYOUT_H
 
@@ -9,7 +9,7 @@
 void layout_sort(struct plan *plan);
 
 /* Once every operand is matched: gives those tensors the result's types and offsets, and makes the
- * plan's shards and groups. */
+ * plan's shards and runs. */
 gpusum_status layout_finish(struct plan *plan, gpusum_error *err);
 
 #endif

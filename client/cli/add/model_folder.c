@@ -22,10 +22,10 @@ static gpusum_status choose_entry(const char **entry, const struct listing *list
     static const char *const patterns[] = {"model.safetensors", "model.safetensors.index.json",
                                            "*.safetensors.index.*json", "*.safetensors"};
     *entry = NULL;
-    for (size_t rank = 0; !*entry && rank < COUNT_OF(patterns); rank++) {
+    for (size_t p = 0; !*entry && p < COUNT_OF(patterns); p++) {
         for (int i = 0; i < listing->count; i++) {
             const char *name = listing->entries[i]->d_name;
-            if (fnmatch(patterns[rank], name, 0) != 0)
+            if (fnmatch(patterns[p], name, 0) != 0)
                 continue;
             if (fnmatch("*-[0-9]*-of-[0-9]*.safetensors", name, 0) == 0)
                 return FAIL(err, GPUSUM_INVALID, "holds the shard %.100s, but no index", name);

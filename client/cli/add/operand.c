@@ -1,7 +1,6 @@
 #include "client/cli/add/operand.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/cli/add/path.h"
 #include "common/error.h"
@@ -28,9 +27,9 @@ static gpusum_status open_next(struct operand *operand, struct contents *content
 }
 
 /* Moves the tensors of the shard that was opened last to `all`. */
-static gpusum_status absorb(const struct operand *operand, struct contents *all,
-                            struct contents *shard, struct dropped_metadata *dropped,
-                            gpusum_error *err)
+static gpusum_status move_tensors(const struct operand *operand, struct contents *all,
+                                  struct contents *shard, struct dropped_metadata *dropped,
+                                  gpusum_error *err)
 {
     const unsigned number = operand->file_count - 1;
     struct tensor *tensors =
@@ -67,7 +66,7 @@ static gpusum_status check_shard(struct operand *operand, const struct contents 
                     "a model's shards may have %d tensors and %zu MiB of headers",
                     MAX_TENSORS_IN_SHARDS, FORMAT_MAX_HEADER / MIB);
     return operand->folder.has_index
-               ? shard_index_tick_off(&operand->folder.index, number, shard, err)
+               ? shard_index_check_shard(&operand->folder.index, number, shard, err)
                : GPUSUM_OK;
 }
 
@@ -88,7 +87,7 @@ static gpusum_status open_shards(struct operand *operand, struct contents *conte
             status = input_prefix_error(operand->label,
                                         check_shard(operand, &shard, contents->count, err), err);
         if (!status)
-            status = absorb(operand, contents, &shard, dropped, err);
+            status = move_tensors(operand, contents, &shard, dropped, err);
         contents_free(&shard);
     }
     if (!status && folder->has_index)

@@ -180,8 +180,9 @@ gpusum_status output_commit(struct output *output, bool durable, gpusum_error *e
         return GPUSUM_OK;
     mapped_file_close(&output->mapping);
     /* Network file systems report a failed write only on close(). */
-    int twin = dup(output->fd);
-    if (twin < 0 || close(twin) != 0 || (durable && fsync(output->fd) != 0) || !give_name(output))
+    int duplicate = dup(output->fd);
+    if (duplicate < 0 || close(duplicate) != 0 || (durable && fsync(output->fd) != 0) ||
+        !give_name(output))
         return output_cannot_write(output->path, err);
     return GPUSUM_OK;
 }

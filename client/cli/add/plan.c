@@ -1,6 +1,5 @@
 #include "client/cli/add/plan.h"
 
-#include <inttypes.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,7 +54,7 @@ static gpusum_status choose_policy(struct plan *plan, gpusum_error *err)
 }
 
 /* Until layout_finish, plan->result is the first operand's contents, in the result's order. */
-static gpusum_status adopt_first(struct plan *plan, gpusum_error *err)
+static gpusum_status use_first_operand(struct plan *plan, gpusum_error *err)
 {
     struct contents *first = &plan->result;
     gpusum_status status = choose_format(plan, err);
@@ -74,8 +73,9 @@ static gpusum_status adopt_first(struct plan *plan, gpusum_error *err)
 }
 
 /* `tables` counts the bytes of the tables of sources that operands do not share. */
-static gpusum_status adopt_next(struct plan *plan, unsigned index, const struct contents *contents,
-                                size_t *tables, gpusum_error *err)
+static gpusum_status use_next_operand(struct plan *plan, unsigned index,
+                                      const struct contents *contents, size_t *tables,
+                                      gpusum_error *err)
 {
     struct source **sources = &plan->sources[index];
     *sources = calloc(plan->result.count + 1, sizeof **sources);
@@ -110,7 +110,8 @@ static gpusum_status open_operands(struct plan *plan, gpusum_error *err)
         if (!status && request->stack)
             status = frames_split(operand, contents, &plan->frames[i], err);
         if (!status)
-            status = i ? adopt_next(plan, i, &other, &tables, err) : adopt_first(plan, err);
+            status =
+                i ? use_next_operand(plan, i, &other, &tables, err) : use_first_operand(plan, err);
         contents_free(&other);
     }
     return status;
@@ -220,7 +221,7 @@ size_t plan_tensor_at(const struct plan *plan, uint64_t offset)
     return low;
 }
 
-struct element_phrase plan_place(const struct plan *plan, uint64_t offset)
+struct element_phrase plan_element_phrase(const struct plan *plan, uint64_t offset)
 {
     const struct tensor *tensor = &plan->result.tensors[plan_tensor_at(plan, offset)];
     uint64_t rest = (offset - tensor->offset) / dtype_size(tensor->dtype);

@@ -11,12 +11,12 @@ struct source {
     gpusum_type type : 64 - OPERAND_OFFSET_BITS;
 };
 
-/* How one of the result's tensors is made. A group is a run of tensors that are made alike, from
- * the same types. It is summed as one long array, however many tensors it holds. */
+/* How one of the result's tensors is made. A run is a series of neighbouring tensors that are made
+ * alike, from the same types. It is summed as one long array, however many tensors it holds. */
 struct method {
     bool first_only;    /* taken from the first operand alone, by --missing copy */
     gpusum_type widest; /* of its sources */
-    uint64_t group_end; /* in the result's data */
+    uint64_t run_end;   /* in the result's data */
 };
 
 /* One file of the result. */
@@ -75,6 +75,6 @@ static inline unsigned plan_operands_of(const struct plan *plan, size_t index)
 size_t plan_tensor_at(const struct plan *plan, uint64_t offset);
 
 /* "element 7 (at [1, 2]) of tensor 'NAME'", for byte `offset` of the data. */
-struct element_phrase plan_place(const struct plan *plan, uint64_t offset);
+struct element_phrase plan_element_phrase(const struct plan *plan, uint64_t offset);
 
 #endif

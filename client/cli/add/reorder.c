@@ -50,7 +50,7 @@ struct tile {
     unsigned char *data;
 };
 
-static void place(const struct reorder *reorder, const struct tile *tile)
+static void store_tile(const struct reorder *reorder, const struct tile *tile)
 {
     size_t size = dtype_size(reorder->dtype);
     /* An odometer over the axes that make up a column, and where that column starts in memory. */
@@ -94,7 +94,7 @@ static gpusum_status move_tile(void *context, const struct parallel_step *step, 
         if (status)
             return status;
     }
-    place(reorder, &tile);
+    store_tile(reorder, &tile);
     return GPUSUM_OK;
 }
 
@@ -118,7 +118,7 @@ gpusum_status reorder_input(struct input *input, const struct tensor *array, gpu
             ? parallel_run(&loop, err)
             : FAIL(err, GPUSUM_SYSTEM, "%s: out of memory to change its order", input->label);
     free(reorder.tiles);
-    input->held = reorder.to;
+    input->reordered = reorder.to;
     input->fortran = !input->fortran;
     return status;
 }

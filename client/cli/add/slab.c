@@ -75,18 +75,20 @@ gpusum_status slab_sum(const struct slab *slab, const struct sum_spec *spec,
                        gpusum_error *err)
 {
     /* The local sum comes first, because a worker can write to operands in shared memory. */
-    uint64_t misfit = slab->expected
-                          ? cpu_sum(spec, operands, slab->expected, slab->count, CPU_STORE_CACHED)
-                          : SUM_IN_RANGE;
+    uint64_t out_of_range =
+        slab->expected ? cpu_sum(spec, operands, slab->expected, slab->count, CPU_STORE_CACHED)
+                       : SUM_IN_RANGE;
     gpusum_status status = backend_sum(backend, spec, operands, slab->out, slab->count, err);
     if (status == GPUSUM_RANGE)
         return fault_out_of_range(slab->plan, spec, slab_offset_of(slab, err->element), err);
     if (status || !slab->expected)
         return status;
-    uint64_t wrong = misfit != SUM_IN_RANGE ? misfit : first_wrong(slab, spec->out_type);
+    uint64_t wrong =
+        out_of_range != SUM_IN_RANGE ? out_of_range : first_wrong(slab, spec->out_type);
     if (wrong < slab->count)
         return FAIL(err, GPUSUM_PROTOCOL, "--verify: %s's %s differs from the local sum",
-                    backend->name, plan_place(slab->plan, slab_offset_of(slab, wrong)).text);
+                    backend->name,
+                    plan_element_phrase(slab->plan, slab_offset_of(slab, wrong)).text);
     return GPUSUM_OK;
 }
 

@@ -1,5 +1,5 @@
 /* A slab is a stretch of the result, with the same stretch of every operand. It may span many
- * tensors, all of one group and so under one rule. One thread owns it. */
+ * tensors, all of one run and so under one rule. One thread owns it. */
 #ifndef CLIENT_CLI_ADD_SLAB_H
 #define CLIENT_CLI_ADD_SLAB_H
 

@@ -15,19 +15,19 @@
 #define BYTES_A_THREAD (4 * MIB) /* less is not worth another thread */
 #define POISON 0xff              /* a NaN, -1 or the largest value: no sum that fits is these */
 
-gpusum_status bench_arrays_create(struct bench_arrays *arrays, gpusum_client *sharer,
+gpusum_status bench_arrays_create(struct bench_arrays *arrays, gpusum_client *library,
                                   unsigned operands, size_t bytes, size_t offset, gpusum_error *err)
 {
     size_t stride = roundup(bytes, PAGE), total = (operands + 1) * stride + offset;
     void *memory = NULL;
-    if (sharer) {
-        gpusum_status status = gpusum_alloc(sharer, total, &memory, err);
+    if (library) {
+        gpusum_status status = gpusum_alloc(library, total, &memory, err);
         if (status)
             return status;
     } else if (!(memory = malloc(total))) {
         return FAIL(err, GPUSUM_SYSTEM, "cannot allocate %zu bytes for the arrays", total);
     }
-    *arrays = (struct bench_arrays){sharer ? NULL : memory, (char *)memory + offset, stride};
+    *arrays = (struct bench_arrays){library ? NULL : memory, (char *)memory + offset, stride};
     return GPUSUM_OK;
 }
 

@@ -14,8 +14,8 @@ struct bench_arrays {
 };
 
 /* Makes room for `operands` arrays and a result of `bytes` each, `offset` bytes past alignment.
- * They lie in a block of `sharer`, or come from malloc if that is NULL. */
-gpusum_status bench_arrays_create(struct bench_arrays *arrays, gpusum_client *sharer,
+ * They lie in a block of `library`, or come from malloc if that is NULL. */
+gpusum_status bench_arrays_create(struct bench_arrays *arrays, gpusum_client *library,
                                   unsigned operands, size_t bytes, size_t offset,
                                   gpusum_error *err);
 

@@ -14,7 +14,7 @@ struct bench {
     /* The current run. */
     struct bench_work work;
     nanos duration;
-    unsigned least_times;
+    unsigned least_timings;
 };
 
 /* On the socket gpusum_alloc gives ordinary memory, and the figures of --shared would mislead. */
@@ -84,14 +84,14 @@ static gpusum_status run_client(void *context, const struct parallel_step *step,
 {
     const struct bench *bench = context;
     return bench_client_run(&bench->clients[step->number], &bench->work, bench->duration,
-                            bench->least_times, err);
+                            bench->least_timings, err);
 }
 
-static gpusum_status run_clients(struct bench *bench, nanos duration, unsigned least_times,
+static gpusum_status run_clients(struct bench *bench, nanos duration, unsigned least_timings,
                                  gpusum_error *err)
 {
     bench->duration = duration;
-    bench->least_times = least_times;
+    bench->least_timings = least_timings;
     const struct parallel_loop loop = {
         .name = "bench client",
         .steps = bench->options.clients,
@@ -127,7 +127,7 @@ static gpusum_status run_timed(struct bench *bench, struct bench_observed *obser
 
     nanos cpu_start = bench_cpu_time();
     if (!status)
-        status = run_clients(bench, options->duration, LEAST_TIMES, err);
+        status = run_clients(bench, options->duration, LEAST_TIMINGS, err);
     observed->cpu_time = bench_cpu_time() - cpu_start;
 
     if (!status && !options->local)

@@ -15,7 +15,7 @@ struct run {
     struct bench_client *client;
     const struct bench_work *work;
     nanos duration;
-    unsigned least_times;
+    unsigned least_timings;
 
     /* For each of the work's `depth` sums, whose index is its tag. */
     gpusum_job *jobs;
@@ -43,7 +43,7 @@ nanos bench_cpu_time(void)
 static bool finished(const struct run *run, nanos now)
 {
     const struct bench_client *client = run->client;
-    return now - client->start >= run->duration && client->times.seen >= run->least_times;
+    return now - client->start >= run->duration && client->times.seen >= run->least_timings;
 }
 
 static const void **operands_of(const struct run *run, size_t tag)
@@ -174,13 +174,13 @@ static gpusum_status run_in_flight(const struct run *run, gpusum_error *err)
 }
 
 gpusum_status bench_client_run(struct bench_client *client, const struct bench_work *work,
-                               nanos duration, unsigned least_times, gpusum_error *err)
+                               nanos duration, unsigned least_timings, gpusum_error *err)
 {
     struct run run = {
         .client = client,
         .work = work,
         .duration = duration,
-        .least_times = least_times,
+        .least_timings = least_timings,
         .jobs = calloc(work->depth, sizeof *run.jobs),
         .operands = calloc(work->depth * work->spec.operands, sizeof *run.operands),
         .started = calloc(work->depth, sizeof *run.started),

@@ -6,7 +6,7 @@
 #include "common/host.h"
 
 #define WARM_UP_SHARE 4 /* the warm-up takes a quarter as long as the timed run */
-#define LEAST_TIMES 3   /* for a median */
+#define LEAST_TIMINGS 3 /* for a median */
 
 /* What one row measures. */
 struct bench_work {
@@ -42,10 +42,10 @@ struct bench_client {
     struct bench_times times;
 };
 
-/* Repeats the work until `duration` has passed and `least_times` times have been taken. After a
+/* Repeats the work until `duration` has passed and `least_timings` timings have been taken. After a
  * failure jobs may be unfinished, so the client can only be closed. */
 gpusum_status bench_client_run(struct bench_client *client, const struct bench_work *work,
-                               nanos duration, unsigned least_times, gpusum_error *err);
+                               nanos duration, unsigned least_timings, gpusum_error *err);
 
 /* Frees the library's client and the arrays. A zeroed client is allowed. */
 void bench_client_close(struct bench_client *client);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "common/util.h"
 #include "kernels/simd.h"
 
 static gpusum_status run_batch(const struct bench_pusher *pusher, const gpusum_push *push,
@@ -33,18 +32,18 @@ gpusum_status bench_push_round(struct bench_pusher *pusher, gpusum_error *err)
 }
 
 /* The order of arrival can change the last bits, and one push more or less changes far more. */
-static bool holds(const struct bench_pusher *pusher, const struct bench_arrays *operands,
-                  const double *sums, size_t index)
+static bool is_right_at(const struct bench_pusher *pusher, const struct bench_arrays *operands,
+                        const double *sums, size_t index)
 {
     const struct sum_spec *spec = &pusher->work->spec;
-    double sum = 0, magnitude = 0, times = (double)pusher->pushes;
+    double sum = 0, magnitude = 0, pushes = (double)pusher->pushes;
     for (unsigned i = 0; i < spec->operands; i++) {
         const uint64_t bits = element_load(spec->type, bench_array(operands, i), index);
         const double value = real_from_element(spec->type, bits);
         sum += value;
         magnitude += fabs(value);
     }
-    return fabs(sums[index] - times * sum) <= 1e-9 * times * magnitude;
+    return fabs(sums[index] - pushes * sum) <= 1e-9 * pushes * magnitude;
 }
 
 gpusum_status bench_push_verify(const struct bench_pusher *pusher,
@@ -55,7 +54,7 @@ gpusum_status bench_push_verify(const struct bench_pusher *pusher,
         return err->status;
     bool right = snapshot->pushes == pusher->pushes * pusher->work->spec.operands;
     for (size_t i = 0; right && i < snapshot->size / sizeof(double); i++)
-        right = holds(pusher, operands, snapshot->tensors->data, i);
+        right = is_right_at(pusher, operands, snapshot->tensors->data, i);
     gpusum_snapshot_free(snapshot);
     return right ? GPUSUM_OK
                  : FAIL(err, GPUSUM_PROTOCOL, "wrong result: it differs from the local sum");

@@ -39,26 +39,33 @@ struct rank {
     struct bench_pusher pusher;
 };
 
-static gpusum_status agree(const struct rank *rank, int64_t *mean, gpusum_error *err)
+/* Replaces `*value` with the mean of every rank's. */
+static gpusum_status mean_of_ranks(const struct rank *rank, int64_t *value, gpusum_error *err)
 {
-    const gpusum_job job = {.type = GPUSUM_I64, .count = 1, .a = mean, .out = mean, .mean = true};
+    const gpusum_job job = {.type = GPUSUM_I64, .count = 1, .a = value, .out = value, .mean = true};
     return gpusum_all_reduce(rank->group, &job, err);
+}
+
+/* Returns once every rank has called it. */
+static gpusum_status await_ranks(const struct rank *rank, gpusum_error *err)
+{
+    return mean_of_ranks(rank, &(int64_t){0}, err);
 }
 
 static gpusum_status run_round(struct rank *rank, gpusum_error *err)
 {
     if (!rank->row->options->push)
         return gpusum_all_reduce(rank->group, &rank->job, err);
-    return bench_push_round(&rank->pusher, err) ? err->status : agree(rank, &(int64_t){0}, err);
+    return bench_push_round(&rank->pusher, err) ? err->status : await_ranks(rank, err);
 }
 
-static gpusum_status repeat(struct rank *rank, uint64_t times, gpusum_error *err)
+static gpusum_status repeat(struct rank *rank, uint64_t rounds, gpusum_error *err)
 {
     struct bench_client *self = rank->client;
     gpusum_status status = GPUSUM_OK;
     self->times.seen = self->times.kept = 0;
-    self->sums = times * rank->row->work->depth;
-    for (self->start = self->end = clock_now(); !status && times--;) {
+    self->sums = rounds * rank->row->work->depth;
+    for (self->start = self->end = clock_now(); !status && rounds--;) {
         nanos start = self->end;
         status = run_round(rank, err);
         self->end = clock_now();
@@ -68,17 +75,17 @@ static gpusum_status repeat(struct rank *rank, uint64_t times, gpusum_error *err
 }
 
 /* All ranks must stop together, so they agree on how many rounds will take `duration`. */
-static gpusum_status warm_up(struct rank *rank, nanos duration, uint64_t *times, gpusum_error *err)
+static gpusum_status warm_up(struct rank *rank, nanos duration, uint64_t *rounds, gpusum_error *err)
 {
     for (uint64_t tried = 1;; tried *= 2) {
         if (repeat(rank, tried, err))
             return err->status;
         nanos took = rank->client->end - rank->client->start;
-        if (agree(rank, &took, err))
+        if (mean_of_ranks(rank, &took, err))
             return err->status;
         if (tried > 1 && took >= duration / WARM_UP_SHARE / 2) {
-            *times =
-                MAX((uint64_t)((double)tried * seconds(duration) / seconds(took)), LEAST_TIMES);
+            *rounds =
+                MAX((uint64_t)((double)tried * seconds(duration) / seconds(took)), LEAST_TIMINGS);
             return GPUSUM_OK;
         }
     }
@@ -87,14 +94,14 @@ static gpusum_status warm_up(struct rank *rank, nanos duration, uint64_t *times,
 static gpusum_status time_rounds(struct rank *rank, gpusum_error *err)
 {
     const struct row *row = rank->row;
-    uint64_t times = 0;
-    if (warm_up(rank, row->options->duration, &times, err) ||
+    uint64_t rounds = 0;
+    if (warm_up(rank, row->options->duration, &rounds, err) ||
         bench_arrays_poison(&rank->client->arrays, &(struct sum_spec){.operands = 1},
                             row->work->size, err) ||
-        agree(rank, &(int64_t){0}, err))
+        await_ranks(rank, err))
         return err->status;
     row->outcomes->cpu_time -= bench_cpu_time();
-    gpusum_status status = repeat(rank, times, err);
+    gpusum_status status = repeat(rank, rounds, err);
     row->outcomes->cpu_time += bench_cpu_time();
     return status;
 }
@@ -108,7 +115,7 @@ static gpusum_status run_pusher(struct rank *rank, bool first, gpusum_error *err
     *pusher = (struct bench_pusher){library, row->work, .data = (void *)rank->job.a};
     if (first && gpusum_total_create(library, row->name, &pusher->total, err))
         return err->status;
-    bool failed = agree(rank, &(int64_t){0}, err) ||
+    bool failed = await_ranks(rank, err) ||
                   (!first && gpusum_total_open(library, row->name, &pusher->total, err)) ||
                   time_rounds(rank, err) || (first && bench_push_verify(pusher, row->arrays, err));
     if (first)

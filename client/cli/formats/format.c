@@ -22,32 +22,32 @@ const struct format *format_of_name(const char *path)
     return NULL;
 }
 
-static gpusum_status break_promise(const struct format *promised, const struct file_facts *file,
-                                   gpusum_error *err)
+static gpusum_status refuse_misnamed(const struct format *by_ending, const struct file_facts *file,
+                                     gpusum_error *err)
 {
     enum { SHORTEST_START = 16 };
     const char *what = file->size ? foreign_signature(file) : "empty";
     if (!what && file->size < SHORTEST_START)
         what = "cut off";
-    return FAIL(err, GPUSUM_INVALID, "not a %s file: it %s%s", promised->name,
+    return FAIL(err, GPUSUM_INVALID, "not a %s file: it %s%s", by_ending->name,
                 what ? "is " : "does not start like one", what ? what : "");
 }
 
 gpusum_status format_check_raw(const char *path, const struct file_facts *file, gpusum_error *err)
 {
-    const struct format *promised = format_of_name(path);
-    if (promised)
-        return break_promise(promised, file, err);
+    const struct format *by_ending = format_of_name(path);
+    if (by_ending)
+        return refuse_misnamed(by_ending, file, err);
 
     const bool typed = format_raw.recognises(file);
     const char *wanted = typed ? "raw" : ".npy or .safetensors";
-    const char *way_out = typed ? "; if it really holds only elements, give --raw" : "";
+    const char *advice = typed ? "; if it really holds only elements, give --raw" : "";
     const char *what = file->size || typed ? foreign_signature(file) : "empty";
     if (what)
-        return FAIL(err, GPUSUM_INVALID, "not a %s file: it is %s%s", wanted, what, way_out);
+        return FAIL(err, GPUSUM_INVALID, "not a %s file: it is %s%s", wanted, what, advice);
     if (foreign_name(path))
         return FAIL(err, GPUSUM_INVALID, "not a %s file: its ending is that of another format%s",
-                    wanted, way_out);
+                    wanted, advice);
     if (!typed)
         return FAIL(err, GPUSUM_INVALID,
                     "not a %s file; raw files need --dtype, and must have no header", wanted);

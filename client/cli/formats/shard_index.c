@@ -10,7 +10,7 @@
 
 #define WEIGHT_MAP "weight_map"
 
-/* What a tensor maps to once it is ticked off. */
+/* What a tensor maps to once a shard has been found to hold it. */
 #define FOUND json_true()
 
 bool shard_index_named(const char *name)
@@ -83,8 +83,8 @@ gpusum_status shard_index_parse(struct shard_index *index, const char *text, siz
     return status ? status : list_shards(index, err);
 }
 
-gpusum_status shard_index_tick_off(struct shard_index *index, unsigned shard,
-                                   const struct contents *contents, gpusum_error *err)
+gpusum_status shard_index_check_shard(struct shard_index *index, unsigned shard,
+                                      const struct contents *contents, gpusum_error *err)
 {
     for (size_t i = 0; i < contents->count; i++) {
         const struct tensor *tensor = &contents->tensors[i];

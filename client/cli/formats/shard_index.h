@@ -26,12 +26,12 @@ bool shard_index_named(const char *name);
 gpusum_status shard_index_parse(struct shard_index *index, const char *text, size_t size,
                                 gpusum_error *err);
 
-/* Checks that a shard holds no tensor of another, and ticks off those that it holds. One that the
+/* Checks that a shard holds no tensor of another, and marks its tensors as found. One that the
  * index leaves out is accepted, since loaders take it too. */
-gpusum_status shard_index_tick_off(struct shard_index *index, unsigned shard,
-                                   const struct contents *contents, gpusum_error *err);
+gpusum_status shard_index_check_shard(struct shard_index *index, unsigned shard,
+                                      const struct contents *contents, gpusum_error *err);
 
-/* Fails if a tensor has not been ticked off. Afterwards only the shards' names are kept. */
+/* Fails if a tensor has not been found. Afterwards only the shards' names are kept. */
 gpusum_status shard_index_finish(struct shard_index *index, gpusum_error *err);
 
 /* Prints the index of tensors that lie in the shards of `names`. False when out of memory. */

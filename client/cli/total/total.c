@@ -2,7 +2,6 @@
 #include "client/cli/total/total.h"
 
 #include "client/cli/info.h"
-#include "common/error.h"
 
 static void print_row(json_t *total, bool several_workers)
 {

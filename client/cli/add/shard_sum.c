@@ -1,6 +1,6 @@
 /* Each thread computes a section slab by slab, writes it, and takes the next. Threads in different
  * phases give the overlap, and each reuses one buffer, which bounds the memory. */
-#include "client/cli/add/stream.h"
+#include "client/cli/add/shard_sum.h"
 
 #include "client/cli/add/batches.h"
 #include "client/cli/add/cutting.h"
@@ -17,7 +17,7 @@ struct buffer {
 };
 
 /* Constant while the threads run, but for each one's buffer. */
-struct stream {
+struct shard_sum {
     const struct backend *backend;
     struct output *output;
     struct cutting cutting;
@@ -28,86 +28,85 @@ struct stream {
 
 /* Each thread sets up its own, so that they do it together. Ordinary memory works too, so a block
  * that is refused is no failure. */
-static unsigned char *own_buffer(const struct stream *stream, unsigned thread)
+static unsigned char *own_buffer(const struct shard_sum *sum, unsigned thread)
 {
-    struct buffer *buffer = &stream->buffers[thread];
+    struct buffer *buffer = &sum->buffers[thread];
     if (!buffer->bytes) {
         void *block;
-        buffer->is_block =
-            stream->backend->shares_blocks &&
-            !gpusum_alloc(stream->backend->client, stream->buffer_bytes, &block, NULL);
-        buffer->bytes = buffer->is_block ? block : memory_get(stream->buffer_bytes);
+        buffer->is_block = sum->backend->shares_blocks &&
+                           !gpusum_alloc(sum->backend->client, sum->buffer_bytes, &block, NULL);
+        buffer->bytes = buffer->is_block ? block : memory_get(sum->buffer_bytes);
     }
     return buffer->bytes;
 }
 
 static gpusum_status run_section(void *context, const struct parallel_step *step, gpusum_error *err)
 {
-    const struct stream *stream = context;
-    const struct cutting *cutting = &stream->cutting;
+    const struct shard_sum *sum = context;
+    const struct cutting *cutting = &sum->cutting;
     const struct section section = cutting_section(cutting, step->number);
-    unsigned char *result = own_buffer(stream, step->thread);
+    unsigned char *result = own_buffer(sum, step->thread);
     if (!result)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
 
     struct slab slab = {
         .plan = cutting->plan,
         .room = result + cutting->section_bytes,
-        .expected =
-            stream->expected ? stream->expected + step->thread * cutting->section_bytes : NULL,
+        .expected = sum->expected ? sum->expected + step->thread * cutting->section_bytes : NULL,
     };
     for (struct section rest = section; rest.start < rest.end;
          rest.start = slab_offset_of(&slab, slab.count)) {
         cutting_slab(cutting, rest, &slab);
         slab.out = result + (rest.start - section.start);
-        gpusum_status status = slab.plan->in_batches ? batches_compute(&slab, stream->backend, err)
-                                                     : slab_compute(&slab, stream->backend, err);
+        gpusum_status status = slab.plan->in_batches ? batches_compute(&slab, sum->backend, err)
+                                                     : slab_compute(&slab, sum->backend, err);
         if (status)
             return status;
     }
-    if (stream->output->kind == OUTPUT_STREAM && !parallel_await_earlier(step))
+    if (sum->output->kind == OUTPUT_STREAM && !parallel_await_earlier(step))
         return GPUSUM_OK; /* the earlier step has the error */
     const struct shard *shard = cutting->shard;
-    return output_write(stream->output, result, shard->header_size + (section.start - shard->start),
+    return output_write(sum->output, result, shard->header_size + (section.start - shard->start),
                         section.end - section.start, err);
 }
 
-static void free_buffer(const struct stream *stream, const struct buffer *buffer)
+static void free_buffer(const struct shard_sum *sum, const struct buffer *buffer)
 {
     if (buffer->is_block)
-        gpusum_free(stream->backend->client, buffer->bytes, NULL);
+        gpusum_free(sum->backend->client, buffer->bytes, NULL);
     else
         free(buffer->bytes);
 }
 
-gpusum_status stream_sum(const struct plan *plan, const struct shard *shard,
-                         const struct backend *backend, struct output *output, gpusum_error *err)
+gpusum_status shard_sum_write(const struct plan *plan, const struct shard *shard,
+                              const struct backend *backend, struct output *output,
+                              gpusum_error *err)
 {
     if (shard->size == 0)
         return GPUSUM_OK;
-    struct stream stream = {.backend = backend, .output = output};
-    const struct cutting *cutting = &stream.cutting;
-    cutting_make(&stream.cutting, plan, shard, backend);
-    stream.buffer_bytes = cutting->section_bytes + cutting->slab_bytes;
+    struct shard_sum sum = {.backend = backend, .output = output};
+    const struct cutting *cutting = &sum.cutting;
+    cutting_make(&sum.cutting, plan, shard, backend);
+    sum.buffer_bytes = cutting->section_bytes + cutting->slab_bytes;
     const struct parallel_loop loop = {
         .name = "adding",
         .steps = cutting->sections,
         .threads =
-            MIN(MIN(cutting->threads, cutting->sections), ALL_BUFFERS_BYTES / stream.buffer_bytes),
+            MIN(MIN(cutting->threads, cutting->sections), ALL_BUFFERS_BYTES / sum.buffer_bytes),
         .progress_bytes = cutting->input_bytes + shard->size,
         .run = run_section,
-        .context = &stream,
+        .context = &sum,
     };
 
-    stream.buffers = calloc(loop.threads, sizeof *stream.buffers);
+    sum.buffers = calloc(loop.threads, sizeof *sum.buffers);
     if (plan->request->verify)
-        stream.expected = memory_get(loop.threads * cutting->section_bytes);
-    gpusum_status status = stream.buffers && (stream.expected || !plan->request->verify)
+        sum.expected = memory_get(loop.threads * cutting->section_bytes);
+    gpusum_status status = sum.buffers && (sum.expected || !plan->request->verify)
                                ? parallel_run(&loop, err)
                                : FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    free(stream.expected);
-    for (unsigned i = 0; stream.buffers && i < loop.threads; i++)
-        free_buffer(&stream, &stream.buffers[i]);
-    free(stream.buffers);
+    free(sum.expected);
+    for (unsigned i = 0; sum.buffers && i < loop.threads; i++)
+        free_buffer(&sum, &sum.buffers[i]);
+    free(sum.buffers);
     return status;
 }
