@@ -1,7 +1,7 @@
 # How gpusum.pc brings ZeroMQ into a static link: sets GPUSUM_PC_REQUIRES or GPUSUM_PC_LIBS.
 #
-# It names ZeroMQ's own pkg-config file if a static program links with that. On Debian
-# none does: its libzmq.a needs Kerberos, which it ships only as shared libraries. There ZeroMQ
+# It names ZeroMQ's own pkg-config file if a static program links with that. On Debian none does,
+# because its libzmq.a needs Kerberos, which Debian ships only as shared libraries. There ZeroMQ
 # stays shared, even where the program asks the linker for archives.
 
 include(CheckCSourceCompiles)

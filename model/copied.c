@@ -2,8 +2,7 @@
  *
  * An operand whose integer tensor is all zeros is left out of the comparison. One part cannot show
  * that, since real indices may hold a long run of zeros too. So each part records which operands
- * held its values and which held zeros in their place, and an operand that has done both differs.
- */
+ * held its values and which held zeros in their place, and one that has done both differs. */
 #include <stdatomic.h>
 #include <string.h>
 

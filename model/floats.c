@@ -121,8 +121,8 @@ static size_t repeat_result(const struct model_part *part, size_t index, size_t 
     return count;
 }
 
-/* The first NaN, since an infinity beside it may be a sound mask; or else the first infinity; or
- * else the largest term. */
+/* The operand to name in an error: the first with a NaN, since another's infinity may be a valid
+ * mask; or else the first with an infinity; or else the one with the largest term. */
 static unsigned operand_at_fault(const struct model_part *part, size_t index)
 {
     unsigned worst = 0;

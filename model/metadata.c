@@ -3,8 +3,8 @@
 #include <string.h>
 
 /* Names the framework whose layout the tensors have. That stays true when a file with no metadata
- * is added, and some loaders refuse a model without it. So it goes only if two inputs contradict
- * each other. */
+ * is added, and some loaders refuse a model without it. So it is dropped only if two inputs give it
+ * different values. */
 #define FORMAT "format"
 
 static bool adopt_format(json_t **kept, const json_t *next, const struct dropped_metadata *dropped)

@@ -79,7 +79,7 @@ bool model_may_convert(const struct model_policy *policy, gpusum_type type);
 
 enum model_rule model_rule_for(const struct model_policy *policy, gpusum_type type, bool is_bool);
 
-/* If not, the result has the first operand's type. */
+/* False for tensors that are copied. Their result has the first operand's type. */
 static inline bool model_rule_needs_sum(enum model_rule rule)
 {
     return rule == MODEL_RULE_PLAIN || rule == MODEL_RULE_FLOATS;

@@ -1,4 +1,4 @@
-/* The rules that model_apply() chooses from. Each takes and returns what it does. */
+/* The rules that model_apply() chooses from. Their arguments and results are as for it. */
 #ifndef MODEL_RULES_H
 #define MODEL_RULES_H
 

@@ -9,7 +9,7 @@ enum cli_transport { CLI_SOCKET, CLI_SHARED_MEMORY };
 /* As the info spells it. */
 const char *cli_transport_name(enum cli_transport transport);
 
-/* Asks the worker. One that does not say has only the socket. */
+/* Asks the worker. The answer is CLI_SOCKET unless its info names shared memory. */
 gpusum_status cli_transport_of(gpusum_client *client, enum cli_transport *transport,
                                gpusum_error *err);
 

@@ -70,8 +70,8 @@ static inline void check_same(const struct contents *first, const struct content
     REQUIRE(first->metadata ? json_equal(first->metadata, second->metadata) : !second->metadata);
     for (size_t i = 0; i < first->count; i++) {
         const struct tensor *a = &first->tensors[i], *b = &second->tensors[i];
-        REQUIRE(dtype_equal(a->dtype, b->dtype) && a->offset == b->offset && a->rank == b->rank);
-        REQUIRE(memcmp(a->shape, b->shape, a->rank * sizeof *a->shape) == 0);
+        REQUIRE(dtype_equal(a->dtype, b->dtype) && a->offset == b->offset &&
+                tensor_same_shape(a, b));
         REQUIRE(!a->name || strcmp(a->name, b->name) == 0);
     }
 }

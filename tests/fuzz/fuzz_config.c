@@ -1,7 +1,6 @@
 /* Takes the input as a size, a time and a whole config file. Whatever is accepted must print as
- * text that reads back the same. Stops short of config_load, which opens files and
- * resolves names. */
-#include <stdlib.h>
+ * text that reads back the same. It does not call config_load, which opens files and resolves
+ * names. */
 #include <string.h>
 
 #include <sanitizer/lsan_interface.h>
@@ -9,8 +8,7 @@
 #include "common/units.h"
 #include "service/config/keys.h"
 #include "service/config/syntax.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+#include "tests/fuzz/fuzz.h"
 
 /* libconfig 1.5 loses the string at which it finds a syntax error: some bytes for each bad file. */
 const char *__lsan_default_suppressions(void)
@@ -21,13 +19,11 @@ const char *__lsan_default_suppressions(void)
 static void try_units(const char *text)
 {
     size_t bytes, bytes_again;
-    if (size_parse(text, &bytes) &&
-        !(size_parse(size_format(bytes).text, &bytes_again) && bytes_again == bytes))
-        abort();
+    if (size_parse(text, &bytes))
+        REQUIRE(size_parse(size_format(bytes).text, &bytes_again) && bytes_again == bytes);
     nanos time, time_again;
-    if (time_parse(text, &time) &&
-        !(time_parse(time_format(time).text, &time_again) && time_again == time))
-        abort();
+    if (time_parse(text, &time))
+        REQUIRE(time_parse(time_format(time).text, &time_again) && time_again == time);
 }
 
 /* The settings in `text` as config_print gives them, or NULL if it is refused. */
@@ -45,8 +41,8 @@ static char *reprint(const char *text)
         config_print(&config, file);
         fclose(file);
         json_decref(config_to_json(&config, false));
-    } else if (strncmp(err.message, "fuzz.conf:", strlen("fuzz.conf:")) != 0) {
-        abort();
+    } else {
+        REQUIRE(strncmp(err.message, "fuzz.conf:", strlen("fuzz.conf:")) == 0);
     }
     config_free(&config);
     config_destroy(&source.tree);
@@ -58,8 +54,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup((const char *)data, size);
     try_units(text);
     char *once = reprint(text), *twice = once ? reprint(once) : NULL;
-    if (once && (!twice || strcmp(once, twice) != 0))
-        abort();
+    REQUIRE(!once || (twice && strcmp(once, twice) == 0));
     free(twice);
     free(once);
     free(text);

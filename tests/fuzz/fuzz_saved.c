@@ -1,5 +1,4 @@
-/* The input is a saved total. Its checksum is mended first, or hardly any input would get past it.
- */
+/* The input is a saved total. Its checksum is corrected first, or nearly all would be refused. */
 #include <string.h>
 
 #include <zlib.h>

@@ -29,8 +29,8 @@ static inline struct total_commons *fuzz_commons(void)
     return &commons;
 }
 
-/* Any total that has pushes can be pulled, or says why not. Then it is freed, with all its memory.
- */
+/* A pull of a total that has pushes must succeed or say why not. Freeing the total must then give
+ * back all its memory. */
 static inline void pull_and_free(struct total *total, bool mean)
 {
     struct buffers *buffers = &total->commons->buffers;

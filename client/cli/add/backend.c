@@ -79,7 +79,7 @@ gpusum_status backend_open(struct backend *backend, const struct cli_worker *wor
     return status;
 }
 
-/* One operand is only scaled or converted, which is not worth the way to a worker. */
+/* A lone operand is only scaled or converted, which is quicker than sending it to a worker. */
 gpusum_status backend_sum(const struct backend *backend, const struct sum_spec *spec,
                           const void *const *operands, void *out, size_t count, gpusum_error *err)
 {

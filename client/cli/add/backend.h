@@ -8,7 +8,7 @@
 struct backend {
     const char *name; /* for messages */
 
-    /* How it is best fed. */
+    /* The sizes and the number of threads with which it is quickest. */
     size_t slab_bytes;        /* of all the operands together */
     size_t min_operand_bytes; /* a slab of hundreds of operands grows instead of going below this */
     unsigned max_threads;

@@ -1,6 +1,6 @@
 /* The frames are summed a batch at a time, in order. Each batch gives a partial sum, which is the
- * first operand of the next. It is the very f64 that one long sum would hold at that point, or an
- * exact integer. So nothing is rounded or checked for overflow until the end. */
+ * first operand of the next. A partial sum is an exact integer, or the same f64 that one long sum
+ * would hold at that point. So the result is rounded and checked for overflow only at the end. */
 #include "client/cli/add/batches.h"
 
 #include "client/cli/add/fault.h"
@@ -12,7 +12,8 @@ enum { MOST_FRAMES = GPUSUM_MAX_OPERANDS - 1 };
 /* The room starts with arrays of 64 bits: two partial sums, and the local sum of --verify. */
 enum { PARTIAL_ARRAYS = 3 };
 
-/* How a partial sum is kept. No operand can carry the last two, so this thread adds to them. */
+/* How a partial sum is kept. No element type can hold the last two kinds, so they are summed in
+ * this thread and not on the backend. */
 enum partial_kind {
     PARTIAL_I64,     /* integers with no weights, whose sum an f64 would hold exactly too */
     PARTIAL_F64,     /* floats, weights, and larger integers */
@@ -61,7 +62,7 @@ size_t batches_room(const struct plan *plan, size_t count)
     return PARTIAL_ARRAYS * partial_bytes(count) + frames_room(plan, count);
 }
 
-/* The whole sum, but for its operands. Its type is the widest of theirs. */
+/* The spec of the whole sum, without its number of operands. Its type is their widest. */
 static struct sum_spec whole_spec(const struct plan *plan)
 {
     return (struct sum_spec){
@@ -153,7 +154,7 @@ static gpusum_status add_on_backend(struct batch *batch, bool is_first,
     return sum_terms(batch, is_first, spec, &next, backend, err);
 }
 
-/* Its sums start at zero, whose sign is of no account to an integer result. */
+/* These sums start at +0, which would be wrong for a sum of -0. But the result is an integer. */
 static void add_here(const struct batch *batch)
 {
     double *reals = batch->partial;

@@ -31,7 +31,8 @@ static bool stat_afresh(int fd, struct stat *now)
 }
 
 /* A read lease is refused while anyone has the file open or mapped for writing. Only the file's
- * owner may ask. A writer who comes during the lease causes a signal: SIGURG is ignored. */
+ * owner may ask for one. A writer who opens the file during the lease causes a signal, so that is
+ * set to SIGURG, which is ignored by default. */
 static bool has_writer(int fd)
 {
     if (fcntl(fd, F_SETSIG, SIGURG) != 0)

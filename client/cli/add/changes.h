@@ -1,7 +1,7 @@
 /* Tells whether a file was written while it was being read, so that a sum could mix old data and
  * new.
  *
- * The witness is the file's ctime. Every write sets it, and unlike the mtime, `cp -p` cannot put it
+ * It compares the file's ctime. Every write sets that, and unlike the mtime, `cp -p` cannot put it
  * back. A change of name, links or permissions sets it too, and cannot be told from a write. */
 #ifndef CLIENT_CLI_ADD_CHANGES_H
 #define CLIENT_CLI_ADD_CHANGES_H

@@ -10,7 +10,7 @@
 #define MIN_SECTION_INPUT (2 * MIB)
 #define MAX_SECTION_INPUT (32 * MIB)
 
-/* The least of each frame that is worth a read. */
+/* A smaller part of a frame is not worth a read of its own. */
 #define LEAST_OF_A_FRAME (4 * KIB)
 
 /* So that a few cores stay busy while threads wait for a disk or a worker. */
@@ -68,7 +68,7 @@ static size_t grow(size_t bytes, uint64_t operands, size_t room)
 
 static size_t choose_operand_bytes(const struct plan *plan, const struct backend *backend)
 {
-    /* Interleaved frames are read across, so a batch should rather have many than long ones. */
+    /* One read gives a part of many interleaved frames, so a batch should have many short parts. */
     for (unsigned i = 0; i < plan->count; i++)
         if (frames_are_interleaved(plan, i))
             return grow(BATCH_BYTES / GPUSUM_MAX_OPERANDS,
@@ -98,7 +98,8 @@ static size_t largest_slab(const struct cutting *cutting)
     return most;
 }
 
-/* How far into its section the data starts. Batches write so little that they ignore the pages. */
+/* How many bytes of the first section the header takes. A sum in batches writes so little that its
+ * sections need not line up with the file's pages. */
 static size_t header_rest(const struct cutting *cutting)
 {
     return cutting->plan->in_batches ? 0 : cutting->shard->header_size % cutting->section_bytes;

@@ -6,8 +6,8 @@
 #include "client/cli/memstream.h"
 #include "common/error.h"
 
-/* A shard that stays open needs no name, so not even SIGKILL leaves it behind. But descriptors may
- * be scarce. */
+/* A shard needs no name while it is open, so not even SIGKILL leaves it behind. Only this many stay
+ * open, because descriptors may be scarce. */
 enum { MOST_OPEN = 128 };
 
 static struct output *output_of(const struct destination *destination, unsigned shard)
@@ -34,7 +34,7 @@ static gpusum_status add_next(struct destination *destination, gpusum_error *err
     return status;
 }
 
-/* One file may take the place of an input that is one file, but never of a part of a model. */
+/* The output may replace an input that is one file, but never a file of a model's folder. */
 static gpusum_status check_replaces_no_shard(const struct plan *plan, const struct output *output,
                                              gpusum_error *err)
 {

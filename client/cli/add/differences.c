@@ -6,7 +6,8 @@
 #include "client/cli/cli.h"
 #include "common/error.h"
 
-/* An error shows a few names of a few inputs. A list of what was copied is cut only if huge. */
+/* An error shows a few names for each of a few inputs. With --missing copy every name is listed,
+ * until the text reaches LONGEST_LIST. */
 enum { NAMES_IN_ERROR = 3, INPUTS_IN_ERROR = 4, LONGEST_LIST = MIB };
 
 /* The names that end one line. */
@@ -15,14 +16,16 @@ struct names {
     size_t most, count;
 };
 
-/* Starts a line such as "B lacks 2 tensors, copied from the first input:". */
+/* Starts a line such as "B lacks 2 tensors, copied from the first input:". `if_copying` is printed
+ * only with --missing copy. */
 static struct names begin_line(const struct differences *differences, const char *label,
-                               const char *verb, size_t count, const char *rest, const char *fate)
+                               const char *verb, size_t count, const char *rest,
+                               const char *if_copying)
 {
     const bool copies = differences->request->copy_missing;
     cli_print_tame(differences->lines, "%s", label);
     fprintf(differences->lines, " %s %zu tensor%s%s%s:", verb, count, count == 1 ? "" : "s", rest,
-            copies ? fate : "");
+            copies ? if_copying : "");
     return (struct names){differences->lines, copies ? SIZE_MAX : NAMES_IN_ERROR, 0};
 }
 

@@ -5,7 +5,7 @@
 #include "client/cli/add/gather.h"
 #include "common/error.h"
 
-/* Reading this much that is not wanted costs about as much as another call. */
+/* Reading this many unwanted bytes costs about as much as another system call. */
 #define LONGEST_SKIP (4 * KIB)
 
 gpusum_status frames_split(const struct operand *operand, struct contents *contents,

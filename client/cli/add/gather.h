@@ -12,8 +12,7 @@ gather(unsigned char *to, const unsigned char *from, size_t count, size_t pitch,
         memcpy(to + i * size, from + i * pitch, size);
 }
 
-/* Puts `count` elements side by side that lie `pitch` bytes apart. Each has 1, 2, 4, 8 or 16 bytes.
- */
+/* Puts side by side `count` elements that lie `pitch` bytes apart. `size` is 1, 2, 4, 8 or 16. */
 static inline void gather_column(unsigned char *to, const unsigned char *from, size_t count,
                                  size_t pitch, size_t size)
 {

@@ -11,7 +11,8 @@
 
 enum { MAX_LABEL = 160 };
 
-/* Left for the library and the output, where even the hard limit is too low for every input. */
+/* Descriptors to leave for the library and the output. Inputs that would use them are closed, and
+ * opened again for each read. */
 enum { SPARE_DESCRIPTORS = 384 };
 
 /* Opening a pipe would wait for a writer. Regular files ignore O_NONBLOCK. */
@@ -84,7 +85,7 @@ static gpusum_status read_contents(struct input *input, struct contents *content
         return status;
     status = parse_header(input, contents, &file, err);
 
-    /* Raw data can start as a .safetensors file does. It does not go on to name a tensor. */
+    /* Raw data can start as a .safetensors file does. If the header names no tensor, try raw. */
     if (status && status != GPUSUM_SYSTEM && input->format == &format_safetensors &&
         contents->count == 0 && format_check_raw(input->path, &file, NULL) == GPUSUM_OK) {
         contents_free(contents);

@@ -32,7 +32,7 @@ void layout_sort(struct plan *plan)
     qsort_r(result->tensors, result->count, sizeof *result->tensors, by_layout, plan);
 }
 
-/* The order of most operands, since the others must be held in memory. */
+/* The result takes the order of most operands, since the others must be held in memory. */
 static bool is_mostly_fortran(const struct plan *plan)
 {
     unsigned fortran = 0;
@@ -41,7 +41,8 @@ static bool is_mostly_fortran(const struct plan *plan)
     return 2 * fortran > plan->count && tensor_order_matters(plan->result.tensors);
 }
 
-/* Its header counts offsets from its own start. */
+/* Places a shard's tensors and prints its header. The header's offsets count from the start of the
+ * shard's data. Afterwards the tensors' offsets count from the start of the result's. */
 static gpusum_status fill_shard(struct plan *plan, unsigned number, gpusum_error *err)
 {
     struct shard *shard = &plan->shards[number];

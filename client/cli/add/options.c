@@ -100,8 +100,8 @@ static void parse_rename(const struct argp_state *state, struct renames *renames
     snprintf(rename->new_text, sizeof rename->new_text, "%s", new_text);
 }
 
-/* argp later moves the inputs together, so this is the only time to see which come after OUT. A
- * shell expands no pattern in `--output=OUT`. */
+/* Records which inputs come straight after OUT, before argp reorders argv. With `--output=OUT` none
+ * do, since a shell expands no pattern there. */
 static void note_followers(const struct argp_state *state, struct add_options *options)
 {
     char **next = state->argv + state->next;

@@ -123,8 +123,8 @@ gpusum_status output_open(struct output *output, const char *path, uint64_t size
     return GPUSUM_OK;
 }
 
-/* Whoever made the pipe may have set it not to block. They share that flag, so it stays as it is.
- */
+/* write() that waits even on a non-blocking pipe. Other processes share that flag, so it is not
+ * cleared. */
 static ssize_t write_waiting(int fd, const void *from, size_t bytes)
 {
     for (;;) {
@@ -139,7 +139,7 @@ static ssize_t write_waiting(int fd, const void *from, size_t bytes)
 gpusum_status output_write(struct output *output, const void *from, uint64_t offset, size_t bytes,
                            gpusum_error *err)
 {
-    /* write() is the cheaper way, but the kernel admits one thread to it. */
+    /* write() is cheaper than the mapping, but only one thread at a time can be in it. */
     if (pthread_mutex_trylock(&output->writing) != 0) {
         if (mapped_file_write(&output->mapping, from, offset, bytes))
             return GPUSUM_OK;

@@ -19,7 +19,8 @@ static bool is_empty(DIR *listing)
     return true;
 }
 
-/* A mount point cannot be replaced, and replacing the working folder would strand the shell. */
+/* A mount point cannot be replaced. Replacing the working folder would leave the user's shell in a
+ * deleted one. */
 static bool is_in_use(const char *path, const struct stat *folder)
 {
     struct statx facts;

@@ -100,7 +100,7 @@ static bool is_whole_expansion(const char *out, char *const *followers, unsigned
     return whole;
 }
 
-/* As the result of an earlier run would be. */
+/* Whether the output is newer than all the followers, as the result of an earlier run would be. */
 static bool is_newest(const struct stat *out, char *const *followers, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {

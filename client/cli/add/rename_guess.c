@@ -1,9 +1,10 @@
-/* A few of the tensors that have no partner are each set beside the free tensor of their shape
- * whose name is most like theirs. The part in which the two names differ is a candidate. Every
- * candidate is tried on all the names, the best is kept, and the search starts again.
+/* Takes a few of the first input's unpaired tensors. For each, it finds the other input's unpaired
+ * tensor with the same shape and the most similar name. The part in which the two names differ is a
+ * candidate rename. Every candidate is tried on all the names, the best is kept, and the search
+ * starts again.
  *
- * Two free tensors may be equally like one, as a norm's weight and bias are. Either would pair, and
- * one would give a wrong sum. So nothing is guessed from a tie, and such spellings are listed. */
+ * Two names may be equally similar, as a norm's weight and bias are. Either would pair, and one
+ * would give a wrong sum. So nothing is guessed from a tie; known_spellings has the usual cases. */
 #include "client/cli/add/rename_guess.h"
 
 #include <string.h>
@@ -16,7 +17,8 @@ static const struct rename known_spellings[] = {{".gamma", ".weight"}, {".beta",
 
 enum { MAX_ROUNDS = 5, SAMPLES = 6 };
 
-/* Two models often have different heads with one shape: a weight and a bias each. */
+/* Two models often have unrelated heads of one shape, each with a weight and a bias. So a rename
+ * that swaps one prefix for another must pair more tensors than this. */
 enum { TENSORS_OF_A_HEAD = 2 };
 
 /* The bytes of whole dotted words that two names share at each end. */
@@ -47,7 +49,7 @@ static struct overlap overlap_of(const char *a, const char *b)
     return overlap;
 }
 
-/* The name of the one free tensor that is most like the first input's tensor `index`, or NULL. */
+/* The name of the one unpaired tensor most like the first input's tensor `index`, or NULL. */
 static const char *most_alike(const struct pairing *pairing, size_t index)
 {
     const struct contents *other = pairing->other.contents;

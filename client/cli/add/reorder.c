@@ -1,6 +1,6 @@
 /* Changing the order reverses the axes. Seen as a matrix whose rows are its slowest axis, the file
- * is read in tiles that fit a core's cache, and each column of a tile lands as one run
- * in memory. */
+ * is read in tiles that fit a core's cache. Each column of a tile is contiguous in the new
+ * order. */
 #include "client/cli/add/reorder.h"
 
 #include "client/cli/add/gather.h"
@@ -53,7 +53,7 @@ struct tile {
 static void store_tile(const struct reorder *reorder, const struct tile *tile)
 {
     size_t size = dtype_size(reorder->dtype);
-    /* An odometer over the axes that make up a column, and where that column starts in memory. */
+    /* The column's index along each axis but the first, and where it starts in memory. */
     uint64_t index[GPUSUM_MAX_RANK] = {0}, start = tile->row * size, rest = tile->column;
     for (unsigned axis = reorder->rank - 1; axis > 0; rest /= reorder->lengths[axis--]) {
         index[axis] = rest % reorder->lengths[axis];

@@ -8,7 +8,8 @@
 /* Whether --out-dtype applies to tensors of this type, if they can be converted to it. */
 bool result_type_may_change(const struct plan *plan, struct dtype dtype);
 
-/* What a tensor becomes that has this type in the first operand; or the type of a settled array. */
+/* The result's type for a tensor that has `dtype` in the first operand. An array's type is returned
+ * as it is, since result_type_settle has chosen it. */
 struct dtype result_type_of(const struct plan *plan, struct dtype dtype);
 
 /* Once every operand is matched: checks --out-dtype, and gives an array its type. */

@@ -1,5 +1,5 @@
-/* Each thread computes a section slab by slab, writes it, and takes the next. Threads in different
- * phases give the overlap, and each reuses one buffer, which bounds the memory. */
+/* Each thread computes a section slab by slab, writes it, and takes the next. So some threads read
+ * while others sum or write. Each reuses one buffer, which bounds the memory. */
 #include "client/cli/add/shard_sum.h"
 
 #include "client/cli/add/batches.h"
@@ -26,8 +26,8 @@ struct shard_sum {
     unsigned char *expected; /* room for a section for each thread, or NULL not to verify */
 };
 
-/* Each thread sets up its own, so that they do it together. Ordinary memory works too, so a block
- * that is refused is no failure. */
+/* Each thread allocates its own buffer, so that they do it in parallel. If the worker refuses a
+ * block, ordinary memory serves. */
 static unsigned char *own_buffer(const struct shard_sum *sum, unsigned thread)
 {
     struct buffer *buffer = &sum->buffers[thread];

@@ -28,7 +28,7 @@ static bool is_side_file(const char *folder, const char *name)
         known |= fnmatch(patterns[i], name, FNM_CASEFOLD) == 0;
     if (!known || fnmatch("*.index.*json", name, 0) == 0)
         return false;
-    /* One that cannot be reached, such as a broken link, is to fail with its cause. */
+    /* A file that cannot be reached, such as a broken link, counts, so that its copy says why. */
     char *path = path_join(folder, name);
     bool is_folder = path && path_is_folder(path);
     free(path);
@@ -70,7 +70,7 @@ static gpusum_status copy_file(const char *from, struct output_folder *to, const
     return status;
 }
 
-/* Changes nothing else, which parsing and printing the JSON would. */
+/* Prints the config with `type` as its dtype. Parsing the JSON would change other text too. */
 static bool print_retyped(const char *text, gpusum_type type, FILE *stream)
 {
     regex_t pattern;

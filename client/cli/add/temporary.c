@@ -16,7 +16,7 @@ struct name {
     char path[];
 };
 
-/* Static for the signal handler. The newest comes first, so a folder is empty by its turn. */
+/* Static for the signal handler. The newest comes first, so a folder is removed after its files. */
 static struct name *_Atomic newest;
 
 void temporary_remove_all(void)
@@ -46,7 +46,7 @@ static void catch_signals(void)
     }
 }
 
-/* The first `length` bytes of `start`, and then the two other parts. */
+/* Adds a name to the list: the first `length` bytes of `start`, then `middle`, then `end`. */
 static const char *remember(const char *start, size_t length, const char *middle, const char *end)
 {
     size_t size = length + strlen(middle) + strlen(end) + 1;

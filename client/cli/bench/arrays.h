@@ -8,7 +8,7 @@
 
 /* Each operand and then the result, `stride` bytes apart in one allocation. */
 struct bench_arrays {
-    void *ordinary; /* that, if it is from malloc; a block goes with its client */
+    void *ordinary; /* the allocation if it is from malloc; a block is freed with its client */
     char *first;
     size_t stride;
 };
@@ -25,7 +25,8 @@ static inline char *bench_array(const struct bench_arrays *arrays, unsigned inde
     return arrays->first + index * arrays->stride;
 }
 
-/* Erroring, unless the type is too narrow for that many operands to be anything but zero. */
+/* GPUSUM_OVERFLOW_ERROR, or WRAP if the type is so narrow that a sum of that many ones might not
+ * fit. */
 gpusum_overflow bench_overflow(gpusum_type type, unsigned operands);
 
 /* A pass works on the first `bytes` of each array, on every core. */

@@ -1,4 +1,5 @@
-/* gpu-sum bench. Each row is warmed up, has its results poisoned, is timed, and is then checked. */
+/* gpu-sum bench. For each row it warms up, overwrites the results with wrong values, times the
+ * sums, and then checks the results. */
 #include "client/cli/bench/ranks.h"
 #include "client/cli/info.h"
 #include "client/cli/parallel.h"
@@ -8,7 +9,7 @@
 struct bench {
     struct bench_options options;
     struct bench_client *clients;
-    unsigned count;             /* of those. With processes, one has the arrays of them all */
+    unsigned count;             /* of clients; with processes it is 1, which has every operand */
     const char *rank_transport; /* of the processes */
 
     /* The current run. */
@@ -32,8 +33,8 @@ static gpusum_status find_transport(const struct bench *bench, const struct benc
     return status;
 }
 
-/* The ranks connect by themselves. This client only finds out how, and is closed before they fork.
- */
+/* The ranks make their own clients. This one only learns the transport, and is closed before they
+ * are forked. */
 static gpusum_status prepare_ranks(struct bench *bench, gpusum_error *err)
 {
     const struct bench_options *options = &bench->options;

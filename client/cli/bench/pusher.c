@@ -31,7 +31,8 @@ gpusum_status bench_push_round(struct bench_pusher *pusher, gpusum_error *err)
                        : gpusum_total_push(pusher->total, &push, err);
 }
 
-/* The order of arrival can change the last bits, and one push more or less changes far more. */
+/* It allows a small error, since the order of arrival can change the last bits. One push more or
+ * less would change far more. */
 static bool is_right_at(const struct bench_pusher *pusher, const struct bench_arrays *operands,
                         const double *sums, size_t index)
 {

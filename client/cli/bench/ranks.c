@@ -106,7 +106,7 @@ static gpusum_status time_rounds(struct rank *rank, gpusum_error *err)
     return status;
 }
 
-/* The first makes the total, checks it, and drops it. */
+/* The first rank also creates the total, checks it, and drops it. */
 static gpusum_status run_pusher(struct rank *rank, bool first, gpusum_error *err)
 {
     const struct row *row = rank->row;

@@ -7,7 +7,7 @@
 /* What the file's signature says that it is, such as "an HDF5 file"; or NULL. */
 const char *foreign_signature(const struct file_facts *file);
 
-/* Whether the ending of `path` promises such a format. */
+/* Whether the ending of `path` is that of such a format. */
 bool foreign_name(const char *path);
 
 #endif

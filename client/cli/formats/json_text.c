@@ -4,8 +4,8 @@
 
 #include "common/error.h"
 
-/* jansson needs over 100 bytes for a key or a value, however short its text, so a bound on the
- * text's size is none on memory. A matrix in a .safetensors header takes 14 of them. */
+/* jansson needs over 100 bytes for a key or a value, however short its text, so limiting the text's
+ * size does not limit memory. A matrix in a .safetensors header has 14 keys and values. */
 enum { MAX_VALUES = 2000000 };
 
 /* At least the number of keys and values in the JSON `text`. */

@@ -219,7 +219,7 @@ static gpusum_status parse_dtype(struct dtype *dtype, const char *descr, gpusum_
     return GPUSUM_OK;
 }
 
-/* Bytes left over may be a second array that np.save appended. Which one is meant is unknown. */
+/* Bytes left over are refused: they may be a second array, which np.save can append. */
 static gpusum_status check_size(const struct tensor *array, uint64_t data, gpusum_error *err)
 {
     uint64_t bytes = tensor_bytes(array);

@@ -28,7 +28,7 @@ bool tensor_order_matters(const struct tensor *tensor)
 gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, unsigned rank,
                                gpusum_error *err)
 {
-    /* As in NumPy, an axis of length 0 does not excuse the others. */
+    /* As in NumPy, the other axes must not be too large even if one has the length 0. */
     int64_t bytes = (int64_t)dtype_size(tensor->dtype);
     tensor->count = 1;
     for (unsigned axis = 0; axis < rank; axis++) {

@@ -103,7 +103,7 @@ static gpusum_status copy_data(struct pull *pull, gpusum_error *err)
     return status;
 }
 
-/* It reaches the disk before it has its name, since the total may be dropped next. */
+/* The file reaches the disk before it gets its name, since the total may be dropped next. */
 static gpusum_status write_file(struct pull *pull, const char *path, gpusum_error *err)
 {
     char *header = NULL;

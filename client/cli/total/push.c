@@ -16,7 +16,7 @@ struct pushed_file {
     _Atomic nanos draw_at;
 };
 
-/* Some bytes may be read twice. */
+/* The library may read some bytes twice, so the fraction can pass 1. */
 static void note_progress(struct pushed_file *source, size_t bytes)
 {
     uint64_t done = atomic_fetch_add(&source->bytes_read, bytes) + bytes;

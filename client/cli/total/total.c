@@ -49,7 +49,7 @@ static gpusum_status list(const struct total_options *options, gpusum_error *err
 static gpusum_status act(gpusum_client *client, const struct total_options *options,
                          gpusum_error *err)
 {
-    gpusum_total *total; /* which goes with the client */
+    gpusum_total *total; /* freed with the client */
     if (options->action == TOTAL_CREATE)
         return gpusum_total_create(client, options->name, &total, err);
     if (options->action == TOTAL_DROP)
