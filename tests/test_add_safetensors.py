@@ -154,9 +154,9 @@ def test_a_bad_header_is_named_with_the_cause(add, cause):
 
 
 def test_bytes_after_the_last_tensor_are_refused(add):
-    header = {"x": {"dtype": "U8", "shape": [2], "data_offsets": [0, 2]}}
+    header = {"x": entry(0, 2)}
     (add.folder / "a.safetensors").write_bytes(safetensors_bytes(header, b"12345"))
-    message = add.refuse("a.safetensors", "a.safetensors", "-o", "out.safetensors")
+    message = add.refuse("a.safetensors", "a.safetensors", *OUT)
     assert "a.safetensors: 3 bytes follow the last tensor" in message
 
 

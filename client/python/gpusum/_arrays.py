@@ -1,8 +1,8 @@
 """A caller's arrays as the library needs them: in C order, and in this host's byte order.
 
-An array in any other layout is copied. With `lasting`, the job goes on after the call, so its
-memory is reached through NumPy: a library such as PyTorch then refuses to move it meanwhile. For
-an array on a GPU, both mean a copy in the host's memory.
+An array in any other layout is copied. With `in_background`, the job goes on after the call, so its
+memory is reached through NumPy: a library such as PyTorch then refuses to move it meanwhile. In
+either case, an array on a GPU is copied to the host's memory.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from gpusum._kinds import KINDS, GpuKind, Values
 Output = tuple[_native.Array, Callable[[], Any]]
 
 
-def _plain(values: Values) -> Values:
+def _in_library_layout(values: Values) -> Values:
     if values.flags.c_contiguous and values.dtype.isnative:
         return values
     return values.astype(values.dtype.newbyteorder("="), order="C")
@@ -35,24 +35,24 @@ def _overlaps_itself(values: Values) -> bool:
     return False
 
 
-def operand(x: Any, lasting: bool = False) -> _native.Array:
+def operand(x: Any, in_background: bool = False) -> _native.Array:
     kind = KINDS[type(x)]
-    if not lasting and (view := kind.view(x)):
+    if not in_background and (view := kind.view(x)):
         return view
     values, element = kind.values(x)
-    return _native.view_as(_plain(values), element)
+    return _native.view_as(_in_library_layout(values), element)
 
 
-def output(x: Any, lasting: bool = False) -> Output:
+def output(x: Any, in_background: bool = False) -> Output:
     """The Array starts with the values of `x`. The library refuses one that is read-only."""
     kind = KINDS[type(x)]
-    if not lasting and (view := kind.view(x)):
+    if not in_background and (view := kind.view(x)):
         return view, lambda: kind.written(x, None)
 
     values, element = kind.values(x)
     if _overlaps_itself(values):
         raise InvalidError("the output overlaps itself: several of its elements share memory")
-    plain = _plain(values)
+    plain = _in_library_layout(values)
     if not values.flags.writeable:
         plain.flags.writeable = False
 

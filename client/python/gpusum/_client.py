@@ -22,7 +22,7 @@ from gpusum._kinds import NUMPY, GpuMemory, Memory, torch_kind
 from gpusum._resource import Resource
 from gpusum._total import Total
 
-Part = TypeVar("Part", Group, Total)
+GroupOrTotal = TypeVar("GroupOrTotal", Group, Total)
 File = str | os.PathLike[str]
 
 
@@ -37,7 +37,7 @@ class Client(Resource):
     def __init__(self, handle: _native.Handle) -> None:
         self._handle: _native.Handle | None = handle
         self._background = Background(handle)
-        self._parts: weakref.WeakKeyDictionary[Resource, None] = weakref.WeakKeyDictionary()
+        self._resources: weakref.WeakKeyDictionary[Resource, None] = weakref.WeakKeyDictionary()
 
     def add(self, a: Any, b: Any, out: Any = None) -> Any:
         """a + b, for arrays of one shape and type. `out` may be `a` or `b`."""
@@ -76,7 +76,7 @@ class Client(Resource):
         overflow: Overflow = "error",
         out: Iterable[Any] | None = None,
     ) -> list[Future[Any]]:
-        """Starts a sum() of each list of arrays in `batch`: of all, or after an error of none.
+        """Starts a sum() of each list of arrays in `batch`. After an error none has started.
 
         `out` has an output for each. Until its future is done, do not write to a sum's operands
         or touch its output. The client keeps them alive.
@@ -87,7 +87,7 @@ class Client(Resource):
             raise InvalidError(f"there are {len(outputs)} outputs for {len(sums)} sums")
         weights = None if weights is None else read_weights(weights)
         jobs = [
-            prepare(arrays, weights, mean, dtype, overflow, output, lasting=True)
+            prepare(arrays, weights, mean, dtype, overflow, output, in_background=True)
             for arrays, output in zip(sums, outputs, strict=True)
         ]
         if out is not None:
@@ -125,15 +125,15 @@ class Client(Resource):
 
     def group(self, name: str, rank: int, size: int) -> Group:
         """Joins a group as `rank`, from 0 to `size` - 1, and returns once every rank has."""
-        return self._keep(Group(_native.join(self._handle, name, rank, size), name, rank, size))
+        return self._track(Group(_native.join(self._handle, name, rank, size), name, rank, size))
 
     def create_total(self, name: str) -> Total:
         """Creates an empty total. It raises DuplicateError if there is one of that name."""
-        return self._keep(Total(self, _native.open_total(self._handle, name, True), name))
+        return self._track(Total(self, _native.open_total(self._handle, name, True), name))
 
     def total(self, name: str) -> Total:
         """A total that exists. It raises MissingError if there is none of that name."""
-        return self._keep(Total(self, _native.open_total(self._handle, name, False), name))
+        return self._track(Total(self, _native.open_total(self._handle, name, False), name))
 
     def drop_total(self, name: str) -> None:
         """Deletes a total for all its users, even one that is lost."""
@@ -161,13 +161,14 @@ class Client(Resource):
             handle, self._handle = self._handle, None
             if handle:
                 _native.end_calls(handle)
-            for reference in self._parts.keyrefs():
-                if part := reference():
-                    part.close()
+            for reference in self._resources.keyrefs():
+                if resource := reference():
+                    resource.close()
 
-    def _keep(self, part: Part) -> Part:
-        self._parts[part] = None
-        return part
+    def _track(self, resource: GroupOrTotal) -> GroupOrTotal:
+        """Has close() close it too."""
+        self._resources[resource] = None
+        return resource
 
     def _sum_dicts(
         self,
@@ -176,7 +177,7 @@ class Client(Resource):
         mean: bool,
         dtype: Any,
     ) -> Any:
-        """Through a total, since it is there that a worker follows the rules for models."""
+        """It uses a total, because only there does a worker follow the rules for models."""
         factors = [1.0] * len(dicts) if weights is None else read_weights(weights)
         if len(factors) != len(dicts):
             raise InvalidError(f"give one weight for each of the {len(dicts)} operands")

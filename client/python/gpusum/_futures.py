@@ -41,17 +41,20 @@ class Future(concurrent.futures.Future[Result]):
 
 
 class Background:
-    """A client's submitted jobs. While there are any, a thread completes their futures. It is no
-    daemon, so the interpreter's exit waits for them."""
+    """A client's submitted jobs. While there are any, a thread completes their futures.
+
+    That thread is not a daemon, so the interpreter's exit waits for them.
+    """
 
     def __init__(self, client: _native.Handle) -> None:
         self._client: _native.Handle | None = client
         self._process = os.getpid()
-        # It guards the rest. Ctrl-C can end `with` on a Condition and leave its lock held.
+        # The lock guards the fields below. `with` takes it directly, because Ctrl-C can end `with`
+        # on a Condition and leave its lock held.
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._thread: threading.Thread | None = None
-        self._has_news = False  # jobs were submitted since the thread last looked
+        self._has_new_jobs = False  # jobs were submitted since the thread last looked
         self._closed = False
 
     def submit(
@@ -65,9 +68,10 @@ class Background:
             if self._closed:
                 raise InvalidError("the client is closed")
             client = self._client
-            self._tell_thread(client)
+            self._announce_jobs(client)
             start(holders)
-            self._tell_thread(client)  # a signal's handler may have waited for it to end
+            # Again, since a signal's handler may have run meanwhile and let the thread end.
+            self._announce_jobs(client)
             return [future for *_, future in holders]
 
     def withdraw(self) -> None:
@@ -89,7 +93,8 @@ class Background:
             with self.waiting(), self._lock:
                 self._changed.wait_for(self._nothing_to_wait_for)
         finally:
-            if not self._thread:  # which else does this, so that its jobs can be withdrawn
+            # While the thread runs, withdraw() needs the client. The thread drops it when it ends.
+            if not self._thread:
                 self._client = None
 
     @contextmanager
@@ -112,8 +117,8 @@ class Background:
         """A future's callback runs on the thread, which cannot wait for itself."""
         return self._thread in (None, threading.current_thread())
 
-    def _tell_thread(self, client: _native.Handle | None) -> None:
-        self._has_news = True
+    def _announce_jobs(self, client: _native.Handle | None) -> None:
+        self._has_new_jobs = True
         if not self._thread:
             thread = threading.Thread(
                 target=self._run, args=[client], name="gpusum-futures", daemon=False
@@ -122,20 +127,20 @@ class Background:
             self._thread = thread
 
     def _run(self, client: _native.Handle) -> None:
-        while self._take_news():
+        while self._take_new_jobs():
             while outcomes := _native.collect(client):
                 for (_, finish, future), error in outcomes:
                     _complete(future, finish, error)
 
-    def _take_news(self) -> bool:
+    def _take_new_jobs(self) -> bool:
         with self._lock:
-            had_news, self._has_news = self._has_news, False
-            if not had_news:
+            had_new_jobs, self._has_new_jobs = self._has_new_jobs, False
+            if not had_new_jobs:
                 self._thread = None
                 if self._closed:
                     self._client = None
                 self._changed.notify_all()
-            return had_news
+            return had_new_jobs
 
 
 def _complete(future: Future[Any], finish: Callable[[], Any], error: Exception | None) -> None:

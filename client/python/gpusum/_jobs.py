@@ -37,19 +37,19 @@ def prepare(
     dtype: Any,
     overflow: str,
     out: Any,
-    lasting: bool = False,
+    in_background: bool = False,
 ) -> tuple["_native.Job", Callable[[], Any]]:
     """The job, and what to call for its result once it has succeeded."""
     operands = []
     for x in arrays:  # a comprehension would cost a call
-        operands.append(operand(x, lasting))
+        operands.append(operand(x, in_background))
     if not operands:
         raise InvalidError("there is nothing to sum")
     element = operands[0].element if dtype is None else element_of(dtype)
     if out is None:
         result, finish = new_output(arrays[0], operands[0], element)
     else:
-        result, finish = output(out, lasting)
+        result, finish = output(out, in_background)
         if result.element != element:
             raise WrongTypeError(
                 f"the output is {NAMES[result.element]}, but the sum is {NAMES[element]}"

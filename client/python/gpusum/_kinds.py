@@ -52,11 +52,11 @@ class GpuMemory:
 
 
 class Kind:
-    """As it stands, it is for NumPy's scalars. The other kinds say where they differ."""
+    """The kind of NumPy's scalars, and the base class of the other kinds."""
 
     has_host_arrays = True
 
-    # The quick way to the memory of an array. It gives None where that takes `values`.
+    # The quick way to the memory of an array. If it gives None, `values` is used instead.
     view: Callable[[Any], _native.Array | None] = staticmethod(lambda _: None)
 
     def values(self, x: Any) -> tuple[Values, int]:
@@ -71,7 +71,7 @@ class Kind:
         return None
 
     def written(self, x: Any, values: Values | None) -> Any:
-        """Gives `x`, once its view has been written, or else its `values`."""
+        """Finishes the output `x` and gives it. The sum is in `values`, or if None in its view."""
         return x
 
     def wrap(self, values: Values, element: int, like: Any) -> Any:
@@ -115,7 +115,7 @@ class DLPack(Buffer):
     def values(self, x: Any) -> tuple[Values, int]:
         try:
             capsule = x.__dlpack__(max_version=(1, 0))
-        except TypeError:  # which is how the first version of DLPack says so
+        except TypeError:  # the first version of DLPack has no max_version
             capsule = x.__dlpack__()
         address, element, shape, strides, writable = _native.describe_capsule(capsule)
         return np.asarray(Memory(capsule, address, element, shape, strides, writable)), element

@@ -22,7 +22,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def end_with_parent() -> None:
-    """For when this program is killed too, as by `killall -9 python`."""
+    """Has the kernel stop the worker if this program is killed, even by SIGKILL."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
 
 

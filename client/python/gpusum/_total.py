@@ -32,7 +32,7 @@ class Snapshot:
     contributors: tuple[str, ...]  # those that gave a name, in order of arrival
 
 
-class _GpuRoom:
+class _GpuAllocation:
     """One allocation on a GPU for all the tensors of a snapshot."""
 
     def __init__(self, kind: GpuKind, gpu: int) -> None:
@@ -65,11 +65,11 @@ class Total(Resource):
         It counts wholly and once, or not at all. A second push with the same `who` raises
         DuplicateError.
         """
-        _native.push(self._handle, self._prepare(value, who, weight, lasting=False))
+        _native.push(self._handle, self._prepare(value, who, weight, in_background=False))
 
     def submit(self, value: Any, who: str | None = None, weight: float = 1) -> Future[None]:
         """Starts a push in the background. Do not write to its arrays until the future is done."""
-        push = self._prepare(value, who, weight, lasting=True)
+        push = self._prepare(value, who, weight, in_background=True)
         (future,) = self._client._background.submit(
             [(push, lambda: None)], lambda holders: _native.submit_push(self._handle, *holders)
         )
@@ -112,17 +112,17 @@ class Total(Resource):
         place = find_gpu(device, result_kind)
         wanted = -1 if dtype is None else element_of(dtype)
         seconds = 0 if deadline is None else max(deadline, 1e-9)  # to the library, 0 is no limit
-        room = _GpuRoom(*place) if place else None
+        allocation = _GpuAllocation(*place) if place else None
         owner, tensors, pushes, weight, contributors = _native.pull(
-            self._handle, mean, wanted, wait, seconds, room.allocate if room else None
+            self._handle, mean, wanted, wait, seconds, allocation.allocate if allocation else None
         )
         for name, _, element, _ in tensors[:1]:
             if name is None and wanted not in (-1, element):
                 raise WrongTypeError(f"this total cannot be pulled as {NAMES[wanted]}")
         wrap = (result_kind if result_kind.has_host_arrays else NUMPY).wrap
         arrays = {
-            name: room.array(at, element, shape)
-            if room
+            name: allocation.array(at, element, shape)
+            if allocation
             else wrap(np.asarray(Memory(owner, at, element, shape)), element, None)
             for name, at, element, shape in tensors
         }
@@ -136,12 +136,14 @@ class Total(Resource):
         """Frees the handle. Pushes that were submitted go on."""
         self._handle = None
 
-    def _prepare(self, value: Any, who: str | None, weight: float, lasting: bool) -> "_native.Push":
+    def _prepare(
+        self, value: Any, who: str | None, weight: float, in_background: bool
+    ) -> "_native.Push":
         if isinstance(value, Mapping):
-            names, arrays = tuple(value), _named_operands(value, lasting)
+            names, arrays = tuple(value), _named_operands(value, in_background)
             first = next(iter(value.values()), None)
         else:
-            names, arrays, first = (), (operand(value, lasting),), value
+            names, arrays, first = (), (operand(value, in_background),), value
         self._kind = KINDS[type(first)]
         gpu = None if names else self._kind.gpu_of(first)
         self._device = "cpu" if gpu is None else f"cuda:{gpu}"
@@ -155,11 +157,11 @@ class Total(Resource):
         return NUMPY if name else self._kind
 
 
-def _named_operands(tensors: Mapping[str, Any], lasting: bool) -> tuple[_native.Array, ...]:
+def _named_operands(tensors: Mapping[str, Any], in_background: bool) -> tuple[_native.Array, ...]:
     arrays = []
     try:
         for tensor in tensors.values():
-            arrays.append(operand(tensor, lasting))
+            arrays.append(operand(tensor, in_background))
     except Error as error:
         raise type(error)(f"tensor {list(tensors)[len(arrays)]!r}: {error}") from None
     return tuple(arrays)

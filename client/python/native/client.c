@@ -74,7 +74,7 @@ FUNCTION(alloc)
                : NULL;
 }
 
-/* The tag of a submitted job is a reference to whatever keeps its arrays alive. It ends here. */
+/* A submitted job's tag is a reference to its holder, which passes to the caller here. */
 FUNCTION(collect)
 {
     struct handle *client;

@@ -34,7 +34,7 @@ const struct element *element_of_kind(enum dlpack_kind kind, size_t size)
     return NULL;
 }
 
-/* A format with a prefix, as for another byte order, has none. */
+/* A format with a prefix, as for another byte order, matches no element. */
 const struct element *element_of_buffer(const Py_buffer *buffer)
 {
     static const struct {

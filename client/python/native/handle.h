@@ -39,7 +39,7 @@ static inline int to_client(PyObject *object, void *handle)
     return to_handle(object, &client_kind, handle);
 }
 
-/* Ends the call that was to fill it in. Gives the handle, or frees it and raises. */
+/* After the library's call that fills in `pointer`: gives the handle, or frees it and raises. */
 PyObject *handle_or_raise(struct handle *handle, const gpusum_error *err);
 
 #endif

@@ -159,7 +159,7 @@ static PyObject *describe_snapshot(PyObject *handle, bool deferred)
                          (unsigned long long)snapshot->pushes, snapshot->weight, names);
 }
 
-/* Into the Array that `allocate` gives for its size. */
+/* Reads the snapshot's data into the Array that `allocate` gives for its size. */
 static bool read_snapshot(gpusum_snapshot *snapshot, PyObject *allocate)
 {
     OWNED PyObject *room = PyObject_CallFunction(allocate, "K", (unsigned long long)snapshot->size);
