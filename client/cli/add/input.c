@@ -114,11 +114,6 @@ const char *input_label(const char *path)
     return path + length - MIN(length, MAX_LABEL);
 }
 
-gpusum_status input_prefix_error(const char *label, gpusum_status status, gpusum_error *err)
-{
-    return status ? FAIL(err, status, "%s: %s", label, err->message) : GPUSUM_OK;
-}
-
 gpusum_status input_open_plain(struct input *input, const char *path, gpusum_error *err)
 {
     *input = (struct input){.path = path, .label = input_label(path)};

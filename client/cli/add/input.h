@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "client/cli/formats/format.h"
+#include "common/error.h"
 
 struct input {
     const char *path;
@@ -24,7 +25,11 @@ struct input {
 const char *input_label(const char *path);
 
 /* Returns `status`. If that is a failure, it first puts "LABEL: " before the message in `err`. */
-gpusum_status input_prefix_error(const char *label, gpusum_status status, gpusum_error *err);
+static inline gpusum_status input_prefix_error(const char *label, gpusum_status status,
+                                               gpusum_error *err)
+{
+    return status ? FAIL(err, status, "%s: %s", label, err->message) : GPUSUM_OK;
+}
 
 /* Opens a file and parses its header. The caller closes the input and frees `contents`, after a
  * failure too. */
