@@ -76,7 +76,7 @@ class Client(Resource):
         overflow: Overflow = "error",
         out: Iterable[Any] | None = None,
     ) -> list[Future[Any]]:
-        """Starts a sum() of each list of arrays in `batch`. After an error none has started.
+        """Starts a sum() of each list of arrays in `batch`. It starts all of them, or none.
 
         `out` has an output for each. Until its future is done, do not write to a sum's operands
         or touch its output. The client keeps them alive.
