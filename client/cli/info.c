@@ -7,20 +7,29 @@
 #include "common/error.h"
 #include "common/util.h"
 
-/* Appends the info of a worker that has one endpoint. */
-static gpusum_status ask(const struct cli_worker *worker, json_t *infos, gpusum_error *err)
+gpusum_status info_fetch(gpusum_client *client, json_t **info, gpusum_error *err)
+{
+    char *text;
+    gpusum_status status = gpusum_info(client, &text, err);
+    if (status)
+        return status;
+    *info = json_loads(text, 0, NULL);
+    free(text);
+    return GPUSUM_OK;
+}
+
+/* `worker` has one endpoint. */
+static gpusum_status append_info(const struct cli_worker *worker, json_t *infos, gpusum_error *err)
 {
     gpusum_client *client = NULL;
-    char *text = NULL;
+    json_t *info = NULL;
     gpusum_status status = cli_connect(&client, worker, err);
     if (!status)
-        status = gpusum_info(client, &text, err);
+        status = info_fetch(client, &info, err);
     gpusum_close(client);
     if (status)
         return status;
 
-    json_t *info = json_loads(text, 0, NULL);
-    free(text);
     if (json_object_set_new(info, "endpoint", json_string(worker->list)) ||
         json_array_append(infos, info))
         status = FAIL(err, GPUSUM_PROTOCOL, "the info from %s is unreadable", worker->list);
@@ -37,8 +46,8 @@ gpusum_status info_collect(const struct cli_worker *worker, json_t **infos, gpus
         gpusum_error other;
         one.list = worker->endpoints.items[i].name;
         if (!first)
-            first = ask(&one, *infos, err);
-        else if (ask(&one, *infos, &other))
+            first = append_info(&one, *infos, err);
+        else if (append_info(&one, *infos, &other))
             error_set(err, first, "%s; %s", err->message, other.message);
     }
     return first;
@@ -59,10 +68,7 @@ static void print_value(const json_t *value)
 
 static void print_name(const char *name, int width)
 {
-    char text[64];
-    snprintf(text, sizeof text, "%s", name);
-    text_tame(text);
-    printf("%-*s ", width, text);
+    cli_print_tame(stdout, "%-*.63s ", width, name);
 }
 
 static void print_heading(const char *name)
@@ -77,16 +83,16 @@ static void print_mebibytes(const json_t *bytes)
 }
 
 /* A line such as "pipeline  streams 2, slot_size 4MiB". */
-static void print_group(const char *name, json_t *group)
+static void print_fields(const char *name, json_t *fields)
 {
     print_heading(name);
-    if (!json_is_object(group)) {
-        print_value(group);
+    if (!json_is_object(fields)) {
+        print_value(fields);
         return;
     }
     const char *key, *separator = "";
     json_t *value;
-    json_object_foreach(group, key, value)
+    json_object_foreach(fields, key, value)
     {
         fputs(separator, stdout);
         print_name(key, 0);
@@ -146,7 +152,7 @@ static void print_info(const json_t *info)
     print_value(json_object_get(info, "endpoint"));
     for (size_t i = 0; i < COUNT_OF(plain); i++)
         if (json_is_string(json_object_get(info, plain[i])))
-            print_group(plain[i], json_object_get(info, plain[i]));
+            print_fields(plain[i], json_object_get(info, plain[i]));
 
     const json_t *devices = json_object_get(info, "devices");
     for (size_t i = 0; i < json_array_size(devices); i++)
@@ -156,14 +162,15 @@ static void print_info(const json_t *info)
         print_gauge(info, uses[i]);
     }
     print_totals(json_object_get(info, "totals"));
-    print_group("groups", json_object_get(info, "groups"));
-    print_group("requests", json_object_get(info, "requests"));
-    print_group("drops", json_object_get(info, "drops"));
+    print_fields("groups", json_object_get(info, "groups"));
+    print_fields("requests", json_object_get(info, "requests"));
+    print_fields("drops", json_object_get(info, "drops"));
 
     fputs("\nSettings in force", stdout);
     const char *key;
     json_t *value;
-    json_object_foreach(json_object_get(info, "settings_text"), key, value) print_group(key, value);
+    json_object_foreach(json_object_get(info, "settings_text"), key, value)
+        print_fields(key, value);
 }
 
 struct info_options {

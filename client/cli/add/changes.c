@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "client/cli/add/path.h"
 #include "common/host.h"
 
 /* The coarsest timestamps, those of FAT. */
@@ -30,7 +31,8 @@ static bool stat_afresh(int fd, struct stat *now)
 }
 
 /* A read lease is refused while anyone has the file open or mapped for writing. Only the file's
- * owner may ask. A writer who comes during the lease causes a signal: SIGURG is ignored. */
+ * owner may ask for one. A writer who opens the file during the lease causes a signal, so that is
+ * set to SIGURG, which is ignored by default. */
 static bool has_writer(int fd)
 {
     if (fcntl(fd, F_SETSIG, SIGURG) != 0)
@@ -86,7 +88,6 @@ bool changes_watch(int fd, struct stat *seen)
 bool changes_found(int fd, const struct stat *seen)
 {
     struct stat now;
-    return !stat_afresh(fd, &now) || now.st_dev != seen->st_dev || now.st_ino != seen->st_ino ||
-           now.st_size != seen->st_size || !same_time(now.st_mtim, seen->st_mtim) ||
-           !same_time(now.st_ctim, seen->st_ctim);
+    return !stat_afresh(fd, &now) || !same_file(&now, seen) || now.st_size != seen->st_size ||
+           !same_time(now.st_mtim, seen->st_mtim) || !same_time(now.st_ctim, seen->st_ctim);
 }

@@ -10,7 +10,7 @@
 #define MIN_SECTION_INPUT (2 * MIB)
 #define MAX_SECTION_INPUT (32 * MIB)
 
-/* The least of each frame that is worth a read. */
+/* A smaller part of a frame is not worth a read of its own. */
 #define LEAST_OF_A_FRAME (4 * KIB)
 
 /* So that a few cores stay busy while threads wait for a disk or a worker. */
@@ -68,7 +68,7 @@ static size_t grow(size_t bytes, uint64_t operands, size_t room)
 
 static size_t choose_operand_bytes(const struct plan *plan, const struct backend *backend)
 {
-    /* Interleaved frames are read across, so a batch should rather have many than long ones. */
+    /* One read gives a part of many interleaved frames, so a batch should have many short parts. */
     for (unsigned i = 0; i < plan->count; i++)
         if (frames_are_interleaved(plan, i))
             return grow(BATCH_BYTES / GPUSUM_MAX_OPERANDS,
@@ -91,14 +91,15 @@ static size_t largest_slab(const struct cutting *cutting)
     const struct plan *plan = cutting->plan;
     size_t most = 0;
     for (size_t i = cutting->shard->first; i < cutting->shard->first + cutting->shard->count; i++) {
-        uint64_t group_bytes = plan->methods[i].group_end - plan->result.tensors[i].offset;
-        size_t count = slab_count(cutting, i, MIN(group_bytes, cutting->section_bytes));
+        uint64_t run_bytes = plan->methods[i].run_end - plan->result.tensors[i].offset;
+        size_t count = slab_count(cutting, i, MIN(run_bytes, cutting->section_bytes));
         most = MAX(most, plan->in_batches ? batches_room(plan, count) : slab_room(plan, i, count));
     }
     return most;
 }
 
-/* How far into its section the data starts. Batches write so little that they ignore the pages. */
+/* How many bytes of the first section the header takes. A sum in batches writes so little that its
+ * sections need not line up with the file's pages. */
 static size_t header_rest(const struct cutting *cutting)
 {
     return cutting->plan->in_batches ? 0 : cutting->shard->header_size % cutting->section_bytes;
@@ -130,6 +131,6 @@ void cutting_slab(const struct cutting *cutting, struct section rest, struct sla
 {
     slab->tensor = plan_tensor_at(cutting->plan, rest.start);
     slab->offset = rest.start;
-    uint64_t end = MIN(rest.end, cutting->plan->methods[slab->tensor].group_end);
+    uint64_t end = MIN(rest.end, cutting->plan->methods[slab->tensor].run_end);
     slab->count = slab_count(cutting, slab->tensor, end - rest.start);
 }

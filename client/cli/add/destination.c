@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "client/cli/add/side_files.h"
+#include "client/cli/memstream.h"
 #include "common/error.h"
 
-/* A shard that stays open needs no name, so not even SIGKILL leaves it behind. But descriptors may
- * be scarce. */
+/* A shard needs no name while it is open, so not even SIGKILL leaves it behind. Only this many stay
+ * open, because descriptors may be scarce. */
 enum { MOST_OPEN = 128 };
 
 static struct output *output_of(const struct destination *destination, unsigned shard)
@@ -33,9 +34,9 @@ static gpusum_status add_next(struct destination *destination, gpusum_error *err
     return status;
 }
 
-/* One file may take the place of an input that is one file, but never of a part of a model. */
-static gpusum_status check_spares_folders(const struct plan *plan, const struct output *output,
-                                          gpusum_error *err)
+/* The output may replace an input that is one file, but never a file of a model's folder. */
+static gpusum_status check_replaces_no_shard(const struct plan *plan, const struct output *output,
+                                             gpusum_error *err)
 {
     for (const struct operand *in = plan->operands; in < plan->operands + plan->count; in++)
         if (in->folder.path && operand_has(in, &output->replaced))
@@ -57,7 +58,7 @@ gpusum_status destination_open(struct destination *destination, const struct pla
                            : GPUSUM_OK;
     while (!status && destination->opened < count)
         status = open_next(destination, err);
-    return status ? status : check_spares_folders(plan, destination->outputs, err);
+    return status ? status : check_replaces_no_shard(plan, destination->outputs, err);
 }
 
 gpusum_status destination_shard(struct destination *destination, unsigned number,
@@ -88,10 +89,9 @@ static gpusum_status add_index(struct destination *destination, const struct mod
     FILE *stream = open_memstream(&text, &size);
     bool printed =
         stream && shard_index_print(&destination->plan->result, first->index.shards, stream);
-    gpusum_status status =
-        (stream && fclose(stream) != 0) || !printed
-            ? FAIL(err, GPUSUM_SYSTEM, "out of memory")
-            : output_folder_add_text(&destination->folder, first->entry, text, size, err);
+    gpusum_status status = memstream_close(stream, printed, err);
+    if (!status)
+        status = output_folder_add_text(&destination->folder, first->entry, text, size, err);
     free(text);
     return status;
 }

@@ -11,16 +11,12 @@
 
 enum { MAX_LABEL = 160 };
 
-/* Left for the library and the output, where even the hard limit is too low for every input. */
+/* Descriptors to leave for the library and the output. Inputs that would use them are closed, and
+ * opened again for each read. */
 enum { SPARE_DESCRIPTORS = 384 };
 
 /* Opening a pipe would wait for a writer. Regular files ignore O_NONBLOCK. */
 enum { OPEN_FLAGS = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC };
-
-static gpusum_status blame(const struct input *input, gpusum_status status, gpusum_error *err)
-{
-    return status ? FAIL(err, status, "%s: %s", input->label, err->message) : GPUSUM_OK;
-}
 
 static gpusum_status read_exactly(int fd, void *to, uint64_t offset, size_t bytes,
                                   gpusum_error *err)
@@ -89,7 +85,7 @@ static gpusum_status read_contents(struct input *input, struct contents *content
         return status;
     status = parse_header(input, contents, &file, err);
 
-    /* Raw data can start as a .safetensors file does. It does not go on to name a tensor. */
+    /* Raw data can start as a .safetensors file does. If the header names no tensor, try raw. */
     if (status && status != GPUSUM_SYSTEM && input->format == &format_safetensors &&
         contents->count == 0 && format_check_raw(input->path, &file, NULL) == GPUSUM_OK) {
         contents_free(contents);
@@ -104,7 +100,7 @@ static gpusum_status check_declared(const struct contents *contents, gpusum_type
 {
     for (size_t i = 0; declared && i < contents->count; i++) {
         const struct tensor *tensor = &contents->tensors[i];
-        if (!dtype_equal(tensor->dtype, (struct dtype){declared, DTYPE_REAL}))
+        if (!dtype_equal(tensor->dtype, (struct dtype){declared, GPUSUM_REAL}))
             return FAIL(err, GPUSUM_INVALID,
                         "%s has the type %s, but --dtype says %s; --out-dtype sets the result's",
                         tensor_phrase(tensor).text, dtype_name(tensor->dtype), type_name(declared));
@@ -121,7 +117,7 @@ const char *input_label(const char *path)
 gpusum_status input_open_plain(struct input *input, const char *path, gpusum_error *err)
 {
     *input = (struct input){.path = path, .label = input_label(path)};
-    return blame(input, open_regular(input, err), err);
+    return input_prefix_error(input->label, open_regular(input, err), err);
 }
 
 static gpusum_status read_text(char **text, size_t size, int fd, gpusum_error *err)
@@ -141,7 +137,7 @@ gpusum_status input_read_text(char **text, size_t *size, const char *path, gpusu
     *text = NULL;
     *size = (size_t)input.seen.st_size;
     if (!status)
-        status = blame(&input, read_text(text, *size, input.fd, err), err);
+        status = input_prefix_error(input.label, read_text(text, *size, input.fd, err), err);
     input_close(&input);
     return status;
 }
@@ -161,16 +157,15 @@ gpusum_status input_open(struct input *input, struct contents *contents, const c
         input->form = contents->tensors->dtype.form;
     if (input->fd >= sysconf(_SC_OPEN_MAX) - SPARE_DESCRIPTORS)
         input_close(input);
-    return blame(input, status, err);
+    return input_prefix_error(input->label, status, err);
 }
 
 void input_close(struct input *input)
 {
-    if (input->fd >= 0)
-        close(input->fd);
+    close_if_open(input->fd);
     input->fd = -1;
-    free(input->held);
-    input->held = NULL;
+    free(input->reordered);
+    input->reordered = NULL;
 }
 
 #define SWAP_EACH(bits, data, bytes)                                                               \
@@ -221,10 +216,10 @@ static gpusum_status read_scalars(const struct input *input, unsigned char *to, 
     gpusum_status status = input->fd >= 0 ? read_exactly(input->fd, to, offset, bytes, err)
                                           : reopen_and_read(input, to, offset, bytes, err);
     if (status)
-        return blame(input, status, err);
+        return input_prefix_error(input->label, status, err);
     if (input->big_endian)
         swap_bytes(to, bytes, type_size(scalar));
-    if (input->form == DTYPE_BOOL)
+    if (input->form == GPUSUM_BOOL)
         for (size_t i = 0; i < bytes; i++)
             to[i] = to[i] != 0;
     return GPUSUM_OK;
@@ -242,8 +237,8 @@ static void add_imaginary_parts(unsigned char *data, size_t bytes, size_t size)
 gpusum_status input_read(const struct input *input, void *to, uint64_t offset, size_t bytes,
                          gpusum_type scalar, gpusum_error *err)
 {
-    if (input->held) {
-        memcpy(to, input->held + offset, bytes);
+    if (input->reordered) {
+        memcpy(to, input->reordered + offset, bytes);
         return GPUSUM_OK;
     }
     if (!input->reads_as_complex)
@@ -254,14 +249,9 @@ gpusum_status input_read(const struct input *input, void *to, uint64_t offset, s
     return status;
 }
 
-bool input_is(const struct input *input, const struct stat *file)
-{
-    return file->st_dev == input->seen.st_dev && file->st_ino == input->seen.st_ino;
-}
-
 gpusum_status input_check_unchanged(const struct input *input, gpusum_error *err)
 {
     gpusum_status status = input->fd >= 0 ? check_unchanged(input, input->fd, err)
                                           : reopen_and_read(input, NULL, 0, 0, err);
-    return blame(input, status, err);
+    return input_prefix_error(input->label, status, err);
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "client/cli/formats/format.h"
+#include "common/error.h"
 
 struct input {
     const char *path;
@@ -15,13 +16,20 @@ struct input {
     const struct format *format;
     size_t header_size;
     bool big_endian, fortran;
-    enum dtype_form form;  /* of its one array; DTYPE_REAL if it has named tensors */
-    bool reads_as_complex; /* offsets and reads count a zero after each real number */
-    unsigned char *held;   /* the data, once reorder_input has moved it to memory; else NULL */
+    gpusum_form form;         /* of its one array; GPUSUM_REAL if it has named tensors */
+    bool reads_as_complex;    /* offsets and reads count a zero after each real number */
+    unsigned char *reordered; /* the data, once reorder_input has moved it to memory; else NULL */
 };
 
 /* The path, or for a very long one its end, which leaves room in a message. */
 const char *input_label(const char *path);
+
+/* Returns `status`. If that is a failure, it first puts "LABEL: " before the message in `err`. */
+static inline gpusum_status input_prefix_error(const char *label, gpusum_status status,
+                                               gpusum_error *err)
+{
+    return status ? FAIL(err, status, "%s: %s", label, err->message) : GPUSUM_OK;
+}
 
 /* Opens a file and parses its header. The caller closes the input and frees `contents`, after a
  * failure too. */
@@ -42,9 +50,6 @@ void input_close(struct input *input);
  * become 0 or 1. */
 gpusum_status input_read(const struct input *input, void *to, uint64_t offset, size_t bytes,
                          gpusum_type scalar, gpusum_error *err);
-
-/* Whether `file` is this input. */
-bool input_is(const struct input *input, const struct stat *file);
 
 /* Fails if the file has been written since it was opened: the sum could mix old data and new. */
 gpusum_status input_check_unchanged(const struct input *input, gpusum_error *err);

@@ -32,16 +32,17 @@ void layout_sort(struct plan *plan)
     qsort_r(result->tensors, result->count, sizeof *result->tensors, by_layout, plan);
 }
 
-/* The order of most operands, since the others must be held in memory. */
+/* The result takes the order of most operands, since the others must be held in memory. */
 static bool is_mostly_fortran(const struct plan *plan)
 {
     unsigned fortran = 0;
     for (unsigned i = 0; i < plan->count; i++)
-        fortran += plan->operands[i].files->input.fortran;
+        fortran += plan_array_input(plan, i)->fortran;
     return 2 * fortran > plan->count && tensor_order_matters(plan->result.tensors);
 }
 
-/* Its header counts offsets from its own start. */
+/* Places a shard's tensors and prints its header. The header's offsets count from the start of the
+ * shard's data. Afterwards the tensors' offsets count from the start of the result's. */
 static gpusum_status fill_shard(struct plan *plan, unsigned number, gpusum_error *err)
 {
     struct shard *shard = &plan->shards[number];
@@ -79,7 +80,7 @@ static bool is_made_like_next(const struct plan *plan, size_t index)
     return true;
 }
 
-static void find_groups(struct plan *plan)
+static void find_runs(struct plan *plan)
 {
     for (size_t i = plan->result.count; i-- > 0;) {
         struct method *method = &plan->methods[i];
@@ -87,7 +88,7 @@ static void find_groups(struct plan *plan)
             *method = method[1];
             continue;
         }
-        method->group_end = plan->result.tensors[i].offset + tensor_bytes(&plan->result.tensors[i]);
+        method->run_end = plan->result.tensors[i].offset + tensor_bytes(&plan->result.tensors[i]);
         for (unsigned k = 0; k < plan_operands_of(plan, i); k++)
             if (type_size(plan->sources[k][i].type) > type_size(method->widest))
                 method->widest = plan->sources[k][i].type;
@@ -105,6 +106,6 @@ gpusum_status layout_finish(struct plan *plan, gpusum_error *err)
     while (plan->shard_count < shards)
         if (fill_shard(plan, plan->shard_count++, err))
             return GPUSUM_SYSTEM;
-    find_groups(plan);
+    find_runs(plan);
     return GPUSUM_OK;
 }

@@ -22,10 +22,10 @@ static gpusum_status choose_entry(const char **entry, const struct listing *list
     static const char *const patterns[] = {"model.safetensors", "model.safetensors.index.json",
                                            "*.safetensors.index.*json", "*.safetensors"};
     *entry = NULL;
-    for (size_t rank = 0; !*entry && rank < COUNT_OF(patterns); rank++) {
+    for (size_t p = 0; !*entry && p < COUNT_OF(patterns); p++) {
         for (int i = 0; i < listing->count; i++) {
             const char *name = listing->entries[i]->d_name;
-            if (fnmatch(patterns[rank], name, 0) != 0)
+            if (fnmatch(patterns[p], name, 0) != 0)
                 continue;
             if (fnmatch("*-[0-9]*-of-[0-9]*.safetensors", name, 0) == 0)
                 return FAIL(err, GPUSUM_INVALID, "holds the shard %.100s, but no index", name);
@@ -46,7 +46,7 @@ static gpusum_status find_entry(struct model_folder *folder, const char *path, g
     const char *entry;
     gpusum_status status = listing_read(&listing, path, err);
     if (!status && choose_entry(&entry, &listing, err))
-        status = FAIL(err, GPUSUM_INVALID, "%s: %s", input_label(path), err->message);
+        status = input_prefix_error(input_label(path), GPUSUM_INVALID, err);
     if (!status) {
         folder->path = strdup(path);
         folder->entry = strdup(entry);
@@ -63,7 +63,7 @@ static gpusum_status read_index(struct model_folder *folder, gpusum_error *err)
     size_t size;
     gpusum_status status = input_read_text(&text, &size, path, err);
     if (!status && (status = shard_index_parse(&folder->index, text, size, err)))
-        error_set(err, status, "%s: %s", input_label(path), err->message);
+        input_prefix_error(input_label(path), status, err);
     free(text);
     free(path);
     return status;

@@ -1,7 +1,6 @@
 #include "client/cli/add/operand.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/cli/add/path.h"
 #include "common/error.h"
@@ -28,9 +27,9 @@ static gpusum_status open_next(struct operand *operand, struct contents *content
 }
 
 /* Moves the tensors of the shard that was opened last to `all`. */
-static gpusum_status absorb(const struct operand *operand, struct contents *all,
-                            struct contents *shard, struct dropped_metadata *dropped,
-                            gpusum_error *err)
+static gpusum_status move_tensors(const struct operand *operand, struct contents *all,
+                                  struct contents *shard, struct dropped_metadata *dropped,
+                                  gpusum_error *err)
 {
     const unsigned number = operand->file_count - 1;
     struct tensor *tensors =
@@ -51,11 +50,6 @@ static gpusum_status absorb(const struct operand *operand, struct contents *all,
     return GPUSUM_OK;
 }
 
-static gpusum_status blame(const struct operand *operand, gpusum_status status, gpusum_error *err)
-{
-    return status ? FAIL(err, status, "%s: %s", operand->label, err->message) : GPUSUM_OK;
-}
-
 /* `tensors` is how many the earlier shards have. */
 static gpusum_status check_shard(struct operand *operand, const struct contents *shard,
                                  size_t tensors, gpusum_error *err)
@@ -72,7 +66,7 @@ static gpusum_status check_shard(struct operand *operand, const struct contents 
                     "a model's shards may have %d tensors and %zu MiB of headers",
                     MAX_TENSORS_IN_SHARDS, FORMAT_MAX_HEADER / MIB);
     return operand->folder.has_index
-               ? shard_index_tick_off(&operand->folder.index, number, shard, err)
+               ? shard_index_check_shard(&operand->folder.index, number, shard, err)
                : GPUSUM_OK;
 }
 
@@ -90,13 +84,14 @@ static gpusum_status open_shards(struct operand *operand, struct contents *conte
         struct contents shard = {0};
         status = open_next(operand, &shard, path, declared, err);
         if (!status)
-            status = blame(operand, check_shard(operand, &shard, contents->count, err), err);
+            status = input_prefix_error(operand->label,
+                                        check_shard(operand, &shard, contents->count, err), err);
         if (!status)
-            status = absorb(operand, contents, &shard, dropped, err);
+            status = move_tensors(operand, contents, &shard, dropped, err);
         contents_free(&shard);
     }
     if (!status && folder->has_index)
-        status = blame(operand, shard_index_finish(&folder->index, err), err);
+        status = input_prefix_error(operand->label, shard_index_finish(&folder->index, err), err);
     return status;
 }
 
@@ -137,7 +132,7 @@ gpusum_status operand_read(const struct operand *operand, void *to, uint64_t off
 bool operand_has(const struct operand *operand, const struct stat *file)
 {
     for (unsigned i = 0; i < operand->file_count; i++)
-        if (input_is(&operand->files[i].input, file))
+        if (same_file(&operand->files[i].input.seen, file))
             return true;
     return false;
 }

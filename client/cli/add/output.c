@@ -85,9 +85,9 @@ static bool open_file(struct output *output, uint64_t size)
 static bool names_stdout(const char *path)
 {
     struct stat link, file, out;
-    return strcmp(path, "-") == 0 || (lstat(path, &link) == 0 && S_ISLNK(link.st_mode) &&
-                                      stat(path, &file) == 0 && fstat(STDOUT_FILENO, &out) == 0 &&
-                                      file.st_dev == out.st_dev && file.st_ino == out.st_ino);
+    return strcmp(path, "-") == 0 ||
+           (lstat(path, &link) == 0 && S_ISLNK(link.st_mode) && stat(path, &file) == 0 &&
+            fstat(STDOUT_FILENO, &out) == 0 && same_file(&file, &out));
 }
 
 static void init(struct output *output, const char *path)
@@ -123,8 +123,8 @@ gpusum_status output_open(struct output *output, const char *path, uint64_t size
     return GPUSUM_OK;
 }
 
-/* Whoever made the pipe may have set it not to block. They share that flag, so it stays as it is.
- */
+/* write() that waits even on a non-blocking pipe. Other processes share that flag, so it is not
+ * cleared. */
 static ssize_t write_waiting(int fd, const void *from, size_t bytes)
 {
     for (;;) {
@@ -139,7 +139,7 @@ static ssize_t write_waiting(int fd, const void *from, size_t bytes)
 gpusum_status output_write(struct output *output, const void *from, uint64_t offset, size_t bytes,
                            gpusum_error *err)
 {
-    /* write() is the cheaper way, but the kernel admits one thread to it. */
+    /* write() is cheaper than the mapping, but only one thread at a time can be in it. */
     if (pthread_mutex_trylock(&output->writing) != 0) {
         if (mapped_file_write(&output->mapping, from, offset, bytes))
             return GPUSUM_OK;
@@ -180,8 +180,9 @@ gpusum_status output_commit(struct output *output, bool durable, gpusum_error *e
         return GPUSUM_OK;
     mapped_file_close(&output->mapping);
     /* Network file systems report a failed write only on close(). */
-    int twin = dup(output->fd);
-    if (twin < 0 || close(twin) != 0 || (durable && fsync(output->fd) != 0) || !give_name(output))
+    int duplicate = dup(output->fd);
+    if (duplicate < 0 || close(duplicate) != 0 || (durable && fsync(output->fd) != 0) ||
+        !give_name(output))
         return output_cannot_write(output->path, err);
     return GPUSUM_OK;
 }
@@ -189,8 +190,7 @@ gpusum_status output_commit(struct output *output, bool durable, gpusum_error *e
 void output_close(struct output *output)
 {
     mapped_file_close(&output->mapping);
-    if (output->fd >= 0)
-        close(output->fd);
+    close_if_open(output->fd);
     if (output->hidden)
         unlink(output->hidden);
 }

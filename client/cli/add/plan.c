@@ -1,6 +1,5 @@
 #include "client/cli/add/plan.h"
 
-#include <inttypes.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,21 +14,18 @@
 /* For all the tables of sources together. Files that one program wrote share a table. */
 #define MAX_TABLE_BYTES (128 * MIB)
 
-/* The inputs' format, unless the output's name promises another. A folder gives a folder,
- * unless that name is a file's. */
+/* The result has the inputs' format, unless the output's ending stands for another. The sum of
+ * folders is a folder, unless the output is stdout or has such an ending. */
 static gpusum_status choose_format(struct plan *plan, gpusum_error *err)
 {
-    const struct format *given = plan->operands->format;
-    const struct format *promised = format_of_name(plan->request->out_path);
-    const char *ending = strrchr(plan->request->out_path, '.');
-    bool loses_header = given != &format_raw && ending && strcasecmp(ending, ".raw") == 0;
-    plan->format = promised ? promised : given;
-    plan->makes_folder =
-        plan->operands->folder.path && !promised && strcmp(plan->request->out_path, "-") != 0;
-    if (plan->format->named != given->named || loses_header ||
-        foreign_name(plan->request->out_path))
-        return FAIL(err, GPUSUM_INVALID, "%.400s: the sum of %s files cannot be a %s file",
-                    plan->request->out_path, given->name, ending);
+    const char *path = plan->request->out_path;
+    const struct format *given = plan->operands->format, *by_ending = format_of_name(path);
+    bool loses_header = given != &format_raw && name_has_ending(path, ".raw");
+    plan->format = by_ending ? by_ending : given;
+    plan->makes_folder = plan->operands->folder.path && !by_ending && strcmp(path, "-") != 0;
+    if (plan->format->named != given->named || loses_header || foreign_name(path))
+        return FAIL(err, GPUSUM_INVALID, "%.400s: the sum of %s files cannot be a %s file", path,
+                    given->name, strrchr(path, '.'));
     return GPUSUM_OK;
 }
 
@@ -58,7 +54,7 @@ static gpusum_status choose_policy(struct plan *plan, gpusum_error *err)
 }
 
 /* Until layout_finish, plan->result is the first operand's contents, in the result's order. */
-static gpusum_status adopt_first(struct plan *plan, gpusum_error *err)
+static gpusum_status use_first_operand(struct plan *plan, gpusum_error *err)
 {
     struct contents *first = &plan->result;
     gpusum_status status = choose_format(plan, err);
@@ -77,8 +73,9 @@ static gpusum_status adopt_first(struct plan *plan, gpusum_error *err)
 }
 
 /* `tables` counts the bytes of the tables of sources that operands do not share. */
-static gpusum_status adopt_next(struct plan *plan, unsigned index, const struct contents *contents,
-                                size_t *tables, gpusum_error *err)
+static gpusum_status use_next_operand(struct plan *plan, unsigned index,
+                                      const struct contents *contents, size_t *tables,
+                                      gpusum_error *err)
 {
     struct source **sources = &plan->sources[index];
     *sources = calloc(plan->result.count + 1, sizeof **sources);
@@ -113,7 +110,8 @@ static gpusum_status open_operands(struct plan *plan, gpusum_error *err)
         if (!status && request->stack)
             status = frames_split(operand, contents, &plan->frames[i], err);
         if (!status)
-            status = i ? adopt_next(plan, i, &other, &tables, err) : adopt_first(plan, err);
+            status =
+                i ? use_next_operand(plan, i, &other, &tables, err) : use_first_operand(plan, err);
         contents_free(&other);
     }
     return status;
@@ -142,7 +140,7 @@ static gpusum_status choose_rules(struct plan *plan, gpusum_error *err)
     for (size_t i = 0; i < plan->result.count; i++) {
         const struct tensor *tensor = &plan->result.tensors[i];
         plan->states[i].rule = model_rule_for(&plan->policy, plan->sources[0][i].type,
-                                              tensor->dtype.form == DTYPE_BOOL);
+                                              tensor->dtype.form == GPUSUM_BOOL);
         plan->states[i].count = tensor_scalars(tensor);
     }
     return GPUSUM_OK;
@@ -223,11 +221,11 @@ size_t plan_tensor_at(const struct plan *plan, uint64_t offset)
     return low;
 }
 
-struct element_phrase plan_place(const struct plan *plan, uint64_t offset)
+struct element_phrase plan_element_phrase(const struct plan *plan, uint64_t offset)
 {
     const struct tensor *tensor = &plan->result.tensors[plan_tensor_at(plan, offset)];
     uint64_t rest = (offset - tensor->offset) / dtype_size(tensor->dtype);
-    uint64_t index[TENSOR_MAX_RANK] = {0}, flat = 0; /* as NumPy's .flat counts, in either order */
+    uint64_t index[GPUSUM_MAX_RANK] = {0}, flat = 0; /* as NumPy's .flat counts, in either order */
     for (unsigned i = 0; i < tensor->rank; i++) {
         unsigned axis = plan->result.fortran ? i : tensor->rank - 1 - i;
         index[axis] = rest % tensor->shape[axis];

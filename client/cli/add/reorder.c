@@ -1,6 +1,6 @@
 /* Changing the order reverses the axes. Seen as a matrix whose rows are its slowest axis, the file
- * is read in tiles that fit a core's cache, and each column of a tile lands as one run
- * in memory. */
+ * is read in tiles that fit a core's cache. Each column of a tile is contiguous in the new
+ * order. */
 #include "client/cli/add/reorder.h"
 
 #include "client/cli/add/gather.h"
@@ -16,8 +16,8 @@ struct reorder {
     const struct input *input;
     struct dtype dtype;
     unsigned rank;
-    uint64_t lengths[TENSOR_MAX_RANK]; /* in the file's order, slowest first; none is 1 */
-    uint64_t strides[TENSOR_MAX_RANK]; /* in bytes, in memory */
+    uint64_t lengths[GPUSUM_MAX_RANK]; /* in the file's order, slowest first; none is 1 */
+    uint64_t strides[GPUSUM_MAX_RANK]; /* in bytes, in memory */
     uint64_t rows, columns, tile_rows, tile_columns;
     size_t pitch; /* bytes from one row of a tile to the next */
     unsigned char *to, *tiles;
@@ -50,11 +50,11 @@ struct tile {
     unsigned char *data;
 };
 
-static void place(const struct reorder *reorder, const struct tile *tile)
+static void store_tile(const struct reorder *reorder, const struct tile *tile)
 {
     size_t size = dtype_size(reorder->dtype);
-    /* An odometer over the axes that make up a column, and where that column starts in memory. */
-    uint64_t index[TENSOR_MAX_RANK] = {0}, start = tile->row * size, rest = tile->column;
+    /* The column's index along each axis but the first, and where it starts in memory. */
+    uint64_t index[GPUSUM_MAX_RANK] = {0}, start = tile->row * size, rest = tile->column;
     for (unsigned axis = reorder->rank - 1; axis > 0; rest /= reorder->lengths[axis--]) {
         index[axis] = rest % reorder->lengths[axis];
         start += index[axis] * reorder->strides[axis];
@@ -94,7 +94,7 @@ static gpusum_status move_tile(void *context, const struct parallel_step *step, 
         if (status)
             return status;
     }
-    place(reorder, &tile);
+    store_tile(reorder, &tile);
     return GPUSUM_OK;
 }
 
@@ -118,14 +118,14 @@ gpusum_status reorder_input(struct input *input, const struct tensor *array, gpu
             ? parallel_run(&loop, err)
             : FAIL(err, GPUSUM_SYSTEM, "%s: out of memory to change its order", input->label);
     free(reorder.tiles);
-    input->held = reorder.to;
+    input->reordered = reorder.to;
     input->fortran = !input->fortran;
     return status;
 }
 
 static bool needs_reorder(const struct plan *plan, unsigned operand)
 {
-    return plan->operands[operand].files->input.fortran != plan->result.fortran &&
+    return plan_array_input(plan, operand)->fortran != plan->result.fortran &&
            plan->frames[operand] > 0 && tensor_order_matters(plan->result.tensors);
 }
 
@@ -133,20 +133,20 @@ static gpusum_status reorder_operand(const struct plan *plan, unsigned operand, 
 {
     struct tensor array = *plan->result.tensors;
     array.dtype.scalar = plan->sources[operand]->type;
-    uint64_t shape[TENSOR_MAX_RANK] = {plan->frames[operand]};
+    uint64_t shape[GPUSUM_MAX_RANK] = {plan->frames[operand]};
     if (plan->request->stack) {
         memcpy(shape + 1, array.shape, array.rank++ * sizeof *shape);
         array.shape = shape;
         array.count *= shape[0];
     }
-    return reorder_input(&plan->operands[operand].files->input, &array, err);
+    return reorder_input(plan_array_input(plan, operand), &array, err);
 }
 
 gpusum_status reorder_inputs(const struct plan *plan, gpusum_error *err)
 {
     uint64_t room = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE), needed = 0;
     for (unsigned i = 0; i < plan->count; i++) {
-        const struct input *input = &plan->operands[i].files->input;
+        const struct input *input = plan_array_input(plan, i);
         if (needs_reorder(plan, i) &&
             (needed += (uint64_t)input->seen.st_size << input->reads_as_complex) > room)
             return FAIL(err, GPUSUM_LIMIT,

@@ -8,6 +8,7 @@
 #include "client/cli/add/input.h"
 #include "client/cli/add/listing.h"
 #include "client/cli/add/path.h"
+#include "client/cli/memstream.h"
 #include "common/error.h"
 
 #define CONFIG "config.json"
@@ -27,7 +28,7 @@ static bool is_side_file(const char *folder, const char *name)
         known |= fnmatch(patterns[i], name, FNM_CASEFOLD) == 0;
     if (!known || fnmatch("*.index.*json", name, 0) == 0)
         return false;
-    /* One that cannot be reached, such as a broken link, is to fail with its cause. */
+    /* A file that cannot be reached, such as a broken link, counts, so that its copy says why. */
     char *path = path_join(folder, name);
     bool is_folder = path && path_is_folder(path);
     free(path);
@@ -69,7 +70,7 @@ static gpusum_status copy_file(const char *from, struct output_folder *to, const
     return status;
 }
 
-/* Changes nothing else, which parsing and printing the JSON would. */
+/* Prints the config with `type` as its dtype. Parsing the JSON would change other text too. */
 static bool print_retyped(const char *text, gpusum_type type, FILE *stream)
 {
     regex_t pattern;
@@ -89,9 +90,9 @@ static gpusum_status add_retyped(struct output_folder *to, const char *config, g
     size_t size;
     FILE *stream = open_memstream(&text, &size);
     bool printed = stream && print_retyped(config, type, stream);
-    gpusum_status status = (stream && fclose(stream) != 0) || !printed
-                               ? FAIL(err, GPUSUM_SYSTEM, "out of memory")
-                               : output_folder_add_text(to, CONFIG, text, size, err);
+    gpusum_status status = memstream_close(stream, printed, err);
+    if (!status)
+        status = output_folder_add_text(to, CONFIG, text, size, err);
     free(text);
     return status;
 }

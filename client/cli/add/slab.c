@@ -5,6 +5,7 @@
 #include "client/cli/add/fault.h"
 #include "common/error.h"
 #include "kernels/cpu.h"
+#include "kernels/simd.h"
 
 size_t slab_room(const struct plan *plan, size_t index, size_t count)
 {
@@ -51,15 +52,8 @@ static gpusum_status read_operand(const struct slab *slab, unsigned number, unsi
 
 static bool is_nan(gpusum_type type, const unsigned char *scalar)
 {
-    static const uint64_t infinity[] = {
-        [GPUSUM_F16] = 0x7c00,
-        [GPUSUM_BF16] = 0x7f80,
-        [GPUSUM_F32] = 0x7f800000,
-        [GPUSUM_F64] = 0x7ff0000000000000,
-    };
-    uint64_t bits = 0, sign = (uint64_t)1 << (8 * type_size(type) - 1);
-    memcpy(&bits, scalar, type_size(type));
-    return type_kind(type) == TYPE_FLOAT && (bits & ~sign) > infinity[type];
+    return type_kind(type) == TYPE_FLOAT &&
+           isnan(real_from_element(type, element_load(type, scalar, 0)));
 }
 
 /* The first scalar whose bits differ from the local sum's, NaN payloads aside; or the count. */
@@ -81,18 +75,20 @@ gpusum_status slab_sum(const struct slab *slab, const struct sum_spec *spec,
                        gpusum_error *err)
 {
     /* The local sum comes first, because a worker can write to operands in shared memory. */
-    uint64_t misfit = slab->expected
-                          ? cpu_sum(spec, operands, slab->expected, slab->count, CPU_STORE_CACHED)
-                          : SUM_IN_RANGE;
+    uint64_t out_of_range =
+        slab->expected ? cpu_sum(spec, operands, slab->expected, slab->count, CPU_STORE_CACHED)
+                       : SUM_IN_RANGE;
     gpusum_status status = backend_sum(backend, spec, operands, slab->out, slab->count, err);
     if (status == GPUSUM_RANGE)
         return fault_out_of_range(slab->plan, spec, slab_offset_of(slab, err->element), err);
     if (status || !slab->expected)
         return status;
-    uint64_t wrong = misfit != SUM_IN_RANGE ? misfit : first_wrong(slab, spec->out_type);
+    uint64_t wrong =
+        out_of_range != SUM_IN_RANGE ? out_of_range : first_wrong(slab, spec->out_type);
     if (wrong < slab->count)
         return FAIL(err, GPUSUM_PROTOCOL, "--verify: %s's %s differs from the local sum",
-                    backend->name, plan_place(slab->plan, slab_offset_of(slab, wrong)).text);
+                    backend->name,
+                    plan_element_phrase(slab->plan, slab_offset_of(slab, wrong)).text);
     return GPUSUM_OK;
 }
 

@@ -8,14 +8,14 @@
 
 /* Each operand and then the result, `stride` bytes apart in one allocation. */
 struct bench_arrays {
-    void *ordinary; /* that, if it is from malloc; a block goes with its client */
+    void *ordinary; /* the allocation if it is from malloc; a block is freed with its client */
     char *first;
     size_t stride;
 };
 
 /* Makes room for `operands` arrays and a result of `bytes` each, `offset` bytes past alignment.
- * They lie in a block of `sharer`, or come from malloc if that is NULL. */
-gpusum_status bench_arrays_create(struct bench_arrays *arrays, gpusum_client *sharer,
+ * They lie in a block of `library`, or come from malloc if that is NULL. */
+gpusum_status bench_arrays_create(struct bench_arrays *arrays, gpusum_client *library,
                                   unsigned operands, size_t bytes, size_t offset,
                                   gpusum_error *err);
 
@@ -25,7 +25,8 @@ static inline char *bench_array(const struct bench_arrays *arrays, unsigned inde
     return arrays->first + index * arrays->stride;
 }
 
-/* Erroring, unless the type is too narrow for that many operands to be anything but zero. */
+/* GPUSUM_OVERFLOW_ERROR, or WRAP if the type is so narrow that a sum of that many ones might not
+ * fit. */
 gpusum_overflow bench_overflow(gpusum_type type, unsigned operands);
 
 /* A pass works on the first `bytes` of each array, on every core. */

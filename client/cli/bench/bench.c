@@ -1,4 +1,5 @@
-/* gpu-sum bench. Each row is warmed up, has its results poisoned, is timed, and is then checked. */
+/* gpu-sum bench. For each row it warms up, overwrites the results with wrong values, times the
+ * sums, and then checks the results. */
 #include "client/cli/bench/ranks.h"
 #include "client/cli/info.h"
 #include "client/cli/parallel.h"
@@ -8,13 +9,13 @@
 struct bench {
     struct bench_options options;
     struct bench_client *clients;
-    unsigned count;             /* of those. With processes, one has the arrays of them all */
+    unsigned count;             /* of clients; with processes it is 1, which has every operand */
     const char *rank_transport; /* of the processes */
 
     /* The current run. */
     struct bench_work work;
     nanos duration;
-    unsigned least_times;
+    unsigned least_timings;
 };
 
 /* On the socket gpusum_alloc gives ordinary memory, and the figures of --shared would mislead. */
@@ -32,8 +33,8 @@ static gpusum_status find_transport(const struct bench *bench, const struct benc
     return status;
 }
 
-/* The ranks connect by themselves. This client only finds out how, and is closed before they fork.
- */
+/* The ranks make their own clients. This one only learns the transport, and is closed before they
+ * are forked. */
 static gpusum_status prepare_ranks(struct bench *bench, gpusum_error *err)
 {
     const struct bench_options *options = &bench->options;
@@ -84,14 +85,14 @@ static gpusum_status run_client(void *context, const struct parallel_step *step,
 {
     const struct bench *bench = context;
     return bench_client_run(&bench->clients[step->number], &bench->work, bench->duration,
-                            bench->least_times, err);
+                            bench->least_timings, err);
 }
 
-static gpusum_status run_clients(struct bench *bench, nanos duration, unsigned least_times,
+static gpusum_status run_clients(struct bench *bench, nanos duration, unsigned least_timings,
                                  gpusum_error *err)
 {
     bench->duration = duration;
-    bench->least_times = least_times;
+    bench->least_timings = least_timings;
     const struct parallel_loop loop = {
         .name = "bench client",
         .steps = bench->options.clients,
@@ -127,7 +128,7 @@ static gpusum_status run_timed(struct bench *bench, struct bench_observed *obser
 
     nanos cpu_start = bench_cpu_time();
     if (!status)
-        status = run_clients(bench, options->duration, LEAST_TIMES, err);
+        status = run_clients(bench, options->duration, LEAST_TIMINGS, err);
     observed->cpu_time = bench_cpu_time() - cpu_start;
 
     if (!status && !options->local)

@@ -15,7 +15,7 @@ struct run {
     struct bench_client *client;
     const struct bench_work *work;
     nanos duration;
-    unsigned least_times;
+    unsigned least_timings;
 
     /* For each of the work's `depth` sums, whose index is its tag. */
     gpusum_job *jobs;
@@ -43,7 +43,7 @@ nanos bench_cpu_time(void)
 static bool finished(const struct run *run, nanos now)
 {
     const struct bench_client *client = run->client;
-    return now - client->start >= run->duration && client->times.seen >= run->least_times;
+    return now - client->start >= run->duration && client->times.seen >= run->least_timings;
 }
 
 static const void **operands_of(const struct run *run, size_t tag)
@@ -78,17 +78,26 @@ static gpusum_job make_job(const struct run *run, size_t tag)
 }
 
 /* Waits for completions, and gives their tags. Any failed job fails the benchmark. */
-static gpusum_status collect(const struct run *run, uint64_t tags[static COMPLETIONS],
+static gpusum_status collect(gpusum_client *library, uint64_t tags[static COMPLETIONS],
                              size_t *count, gpusum_error *err)
 {
     gpusum_completion done[COMPLETIONS];
-    gpusum_status status = gpusum_wait(run->client->library, done, COMPLETIONS, count, -1, err);
+    gpusum_status status = gpusum_wait(library, done, COMPLETIONS, count, -1, err);
     for (size_t i = 0; !status && i < *count; i++) {
         tags[i] = done[i].tag;
         status = done[i].error.status;
         if (status)
             *err = done[i].error;
     }
+    return status;
+}
+
+gpusum_status bench_await(gpusum_client *library, size_t jobs, gpusum_error *err)
+{
+    gpusum_status status = GPUSUM_OK;
+    uint64_t tags[COMPLETIONS];
+    for (size_t count = 0; !status && jobs > 0; jobs -= count)
+        status = collect(library, tags, &count, err);
     return status;
 }
 
@@ -113,10 +122,7 @@ static gpusum_status add_blocking(const struct run *run, gpusum_error *err)
 static gpusum_status add_batch(const struct run *run, gpusum_error *err)
 {
     gpusum_status status = gpusum_submit(run->client->library, run->jobs, run->work->depth, err);
-    uint64_t tags[COMPLETIONS];
-    for (size_t left = run->work->depth, count = 0; !status && left > 0; left -= count)
-        status = collect(run, tags, &count, err);
-    return status;
+    return status ? status : bench_await(run->client->library, run->work->depth, err);
 }
 
 /* Times all of the jobs together, again and again. */
@@ -149,7 +155,7 @@ static gpusum_status run_in_flight(const struct run *run, gpusum_error *err)
         uint64_t tags[COMPLETIONS];
         gpusum_job again[COMPLETIONS];
         size_t count = 0;
-        status = collect(run, tags, &count, err);
+        status = collect(client->library, tags, &count, err);
         if (status)
             break;
         now = clock_now();
@@ -168,13 +174,13 @@ static gpusum_status run_in_flight(const struct run *run, gpusum_error *err)
 }
 
 gpusum_status bench_client_run(struct bench_client *client, const struct bench_work *work,
-                               nanos duration, unsigned least_times, gpusum_error *err)
+                               nanos duration, unsigned least_timings, gpusum_error *err)
 {
     struct run run = {
         .client = client,
         .work = work,
         .duration = duration,
-        .least_times = least_times,
+        .least_timings = least_timings,
         .jobs = calloc(work->depth, sizeof *run.jobs),
         .operands = calloc(work->depth * work->spec.operands, sizeof *run.operands),
         .started = calloc(work->depth, sizeof *run.started),

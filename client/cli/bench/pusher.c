@@ -3,28 +3,20 @@
 #include <stdlib.h>
 
 #include "common/error.h"
-#include "common/util.h"
-#include "kernels/rules.h"
+#include "kernels/simd.h"
 
 static gpusum_status run_batch(const struct bench_pusher *pusher, const gpusum_push *push,
                                gpusum_error *err)
 {
-    size_t left = pusher->work->depth, count = 0;
-    gpusum_push *pushes = calloc(left, sizeof *pushes);
+    const size_t count = pusher->work->depth;
+    gpusum_push *pushes = calloc(count, sizeof *pushes);
     if (!pushes)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    for (size_t i = 0; i < left; i++)
+    for (size_t i = 0; i < count; i++)
         pushes[i] = *push;
-    gpusum_status status = gpusum_total_submit(pusher->total, pushes, left, err);
+    gpusum_status status = gpusum_total_submit(pusher->total, pushes, count, err);
     free(pushes);
-    for (; !status && left; left -= count) {
-        gpusum_completion done[64];
-        status = gpusum_wait(pusher->library, done, COUNT_OF(done), &count, -1, err);
-        for (size_t i = 0; !status && i < count; i++)
-            if (done[i].error.status)
-                status = (*err = done[i].error).status;
-    }
-    return status;
+    return status ? status : bench_await(pusher->library, count, err);
 }
 
 gpusum_status bench_push_round(struct bench_pusher *pusher, gpusum_error *err)
@@ -39,20 +31,20 @@ gpusum_status bench_push_round(struct bench_pusher *pusher, gpusum_error *err)
                        : gpusum_total_push(pusher->total, &push, err);
 }
 
-/* The order of arrival can change the last bits, and one push more or less changes far more. */
-static bool holds(const struct bench_pusher *pusher, const struct bench_arrays *operands,
-                  const double *sums, size_t index)
+/* It allows a small error, since the order of arrival can change the last bits. One push more or
+ * less would change far more. */
+static bool is_right_at(const struct bench_pusher *pusher, const struct bench_arrays *operands,
+                        const double *sums, size_t index)
 {
     const struct sum_spec *spec = &pusher->work->spec;
-    size_t size = type_size(spec->type);
-    double sum = 0, magnitude = 0, times = (double)pusher->pushes;
+    double sum = 0, magnitude = 0, pushes = (double)pusher->pushes;
     for (unsigned i = 0; i < spec->operands; i++) {
-        uint64_t bits = 0;
-        memcpy(&bits, bench_array(operands, i) + index * size, size);
-        sum += real_from_element(spec->type, bits);
-        magnitude += fabs(real_from_element(spec->type, bits));
+        const uint64_t bits = element_load(spec->type, bench_array(operands, i), index);
+        const double value = real_from_element(spec->type, bits);
+        sum += value;
+        magnitude += fabs(value);
     }
-    return fabs(sums[index] - times * sum) <= 1e-9 * times * magnitude;
+    return fabs(sums[index] - pushes * sum) <= 1e-9 * pushes * magnitude;
 }
 
 gpusum_status bench_push_verify(const struct bench_pusher *pusher,
@@ -63,7 +55,7 @@ gpusum_status bench_push_verify(const struct bench_pusher *pusher,
         return err->status;
     bool right = snapshot->pushes == pusher->pushes * pusher->work->spec.operands;
     for (size_t i = 0; right && i < snapshot->size / sizeof(double); i++)
-        right = holds(pusher, operands, snapshot->tensors->data, i);
+        right = is_right_at(pusher, operands, snapshot->tensors->data, i);
     gpusum_snapshot_free(snapshot);
     return right ? GPUSUM_OK
                  : FAIL(err, GPUSUM_PROTOCOL, "wrong result: it differs from the local sum");

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/compare.h"
 #include "common/error.h"
 #include "common/units.h"
 #include "common/util.h"
@@ -13,12 +14,6 @@ struct figures {
     uint64_t sums;
     double sums_per_second, gigabytes_per_second;
 };
-
-static int compare_times(const void *left, const void *right)
-{
-    nanos a = *(const nanos *)left, b = *(const nanos *)right;
-    return (a > b) - (a < b);
-}
 
 static gpusum_status find_percentiles(const struct bench_client *clients, unsigned count,
                                       struct figures *figures, gpusum_error *err)
@@ -31,7 +26,7 @@ static gpusum_status find_percentiles(const struct bench_client *clients, unsign
         memcpy(times + kept, clients[i].times.sample, clients[i].times.kept * sizeof *times);
         kept += clients[i].times.kept;
     }
-    qsort(times, kept, sizeof *times, compare_times);
+    qsort(times, kept, sizeof *times, compare_u64); /* no time is negative */
     figures->p50 = times[kept / 2];
     figures->p99 = times[kept * 99 / 100];
     free(times);
@@ -131,11 +126,9 @@ static void print_devices(const json_t *devices, bool several_workers)
         json_int_t bytes = 0;
         json_unpack(json_array_get(devices, i), "{ss ss sI}", "endpoint", &endpoint, "name", &name,
                     "bytes", &bytes);
-        char text[256];
-        snprintf(text, sizeof text, "%s%s%s", name, several_workers ? " at " : "",
-                 several_workers ? endpoint : "");
-        text_tame(text);
-        printf("%s%s %.1fMiB", i ? ", " : "", text, (double)bytes / (double)MIB);
+        cli_print_tame(stdout, "%s%s%s%s", i ? ", " : "", name, several_workers ? " at " : "",
+                       several_workers ? endpoint : "");
+        printf(" %.1fMiB", (double)bytes / (double)MIB);
     }
 }
 

@@ -7,9 +7,9 @@
 
 const char *dtype_name(struct dtype dtype)
 {
-    if (dtype.form == DTYPE_COMPLEX)
+    if (dtype.form == GPUSUM_COMPLEX)
         return dtype.scalar == GPUSUM_F32 ? "complex64" : "complex128";
-    return dtype.form == DTYPE_BOOL ? "bool" : type_name(dtype.scalar);
+    return dtype.form == GPUSUM_BOOL ? "bool" : type_name(dtype.scalar);
 }
 
 bool tensor_same_shape(const struct tensor *a, const struct tensor *b)
@@ -28,7 +28,7 @@ bool tensor_order_matters(const struct tensor *tensor)
 gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, unsigned rank,
                                gpusum_error *err)
 {
-    /* As in NumPy, an axis of length 0 does not excuse the others. */
+    /* As in NumPy, the other axes must not be too large even if one has the length 0. */
     int64_t bytes = (int64_t)dtype_size(tensor->dtype);
     tensor->count = 1;
     for (unsigned axis = 0; axis < rank; axis++) {

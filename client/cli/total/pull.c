@@ -26,8 +26,7 @@ struct pull {
 static gpusum_status choose_format(const struct format **format, const char *path, bool named,
                                    gpusum_error *err)
 {
-    const char *ending = strrchr(path, '.');
-    if (ending && strcasecmp(ending, ".raw") == 0)
+    if (name_has_ending(path, ".raw"))
         *format = &format_raw;
     else if (!(*format = format_of_name(path)))
         *format = named ? &format_safetensors : &format_npy;
@@ -46,7 +45,7 @@ static gpusum_status read_contents(struct contents *contents, const gpusum_snaps
     for (size_t i = 0; i < contents->count; i++) {
         const gpusum_tensor *from = &snapshot->tensors[i];
         struct tensor *tensor = &contents->tensors[i];
-        *tensor = (struct tensor){.dtype = {from->type, (int)from->form}, .offset = from->offset};
+        *tensor = (struct tensor){.dtype = {from->type, from->form}, .offset = from->offset};
         if (from->name && !(tensor->name = strdup(from->name)))
             return FAIL(err, GPUSUM_SYSTEM, "out of memory");
         if (from->name && from->form == GPUSUM_COMPLEX && from->type != GPUSUM_F32)
@@ -104,7 +103,7 @@ static gpusum_status copy_data(struct pull *pull, gpusum_error *err)
     return status;
 }
 
-/* It reaches the disk before it has its name, since the total may be dropped next. */
+/* The file reaches the disk before it gets its name, since the total may be dropped next. */
 static gpusum_status write_file(struct pull *pull, const char *path, gpusum_error *err)
 {
     char *header = NULL;
@@ -124,12 +123,8 @@ static void print_summary(const gpusum_snapshot *snapshot)
 {
     fprintf(stderr, "pulled %" PRIu64 " push%s of weight %.17g", snapshot->pushes,
             snapshot->pushes == 1 ? "" : "es", snapshot->weight);
-    for (size_t i = 0; i < snapshot->contributor_count; i++) {
-        char name[GPUSUM_MAX_NAME + 1];
-        snprintf(name, sizeof name, "%s", snapshot->contributors[i]);
-        text_tame(name);
-        fprintf(stderr, "%s'%s'", i ? ", " : ", from ", name);
-    }
+    for (size_t i = 0; i < snapshot->contributor_count; i++)
+        cli_print_tame(stderr, "%s'%s'", i ? ", " : ", from ", snapshot->contributors[i]);
     if (snapshot->contributor_count && snapshot->contributor_count < snapshot->pushes)
         fprintf(stderr, " and %" PRIu64 " with no name",
                 snapshot->pushes - snapshot->contributor_count);

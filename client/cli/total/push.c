@@ -8,8 +8,6 @@
 #include "client/cli/total/total.h"
 #include "common/error.h"
 
-#define DRAW_EVERY (100 * MILLISECOND)
-
 struct pushed_file {
     struct operand operand;
     struct contents contents;
@@ -18,13 +16,14 @@ struct pushed_file {
     _Atomic nanos draw_at;
 };
 
-/* Some bytes may be read twice. */
+/* The library may read some bytes twice, so the fraction can pass 1. */
 static void note_progress(struct pushed_file *source, size_t bytes)
 {
     uint64_t done = atomic_fetch_add(&source->bytes_read, bytes) + bytes;
     double fraction = (double)done / (double)source->bar.bytes;
     nanos now = clock_now(), due = source->draw_at;
-    if (now >= due && atomic_compare_exchange_strong(&source->draw_at, &due, now + DRAW_EVERY))
+    if (now >= due &&
+        atomic_compare_exchange_strong(&source->draw_at, &due, now + PROGRESS_INTERVAL))
         progress_draw(&source->bar, MIN(fraction, 1));
 }
 
@@ -51,9 +50,8 @@ static gpusum_status push_contents(gpusum_total *total, struct pushed_file *sour
     uint64_t bytes = 0;
     for (size_t i = 0; tensors && i < contents->count; i++) {
         const struct tensor *tensor = &contents->tensors[i];
-        tensors[i] =
-            (gpusum_tensor){tensor->name, tensor->dtype.scalar, (gpusum_form)tensor->dtype.form,
-                            tensor->rank, .shape = tensor->shape};
+        tensors[i] = (gpusum_tensor){tensor->name, tensor->dtype.scalar, tensor->dtype.form,
+                                     tensor->rank, .shape = tensor->shape};
         bytes += tensor_bytes(tensor);
     }
     const gpusum_push push = {.tensors = tensors,
@@ -71,7 +69,7 @@ static gpusum_status push_contents(gpusum_total *total, struct pushed_file *sour
     free(tensors);
     free(metadata);
     if (status == GPUSUM_INVALID || status == GPUSUM_RANGE || status == GPUSUM_LIMIT)
-        error_set(err, status, "%s: %s", source->operand.label, err->message);
+        return input_prefix_error(source->operand.label, status, err);
     return status;
 }
 
@@ -80,8 +78,8 @@ static gpusum_status prepare_array(struct pushed_file *source, gpusum_error *err
 {
     struct input *input = &source->operand.files->input;
     struct tensor *array = source->contents.tensors;
-    if (array->dtype.form == DTYPE_BOOL)
-        array->dtype.form = DTYPE_REAL;
+    if (array->dtype.form == GPUSUM_BOOL)
+        array->dtype.form = GPUSUM_REAL;
     return input->fortran ? reorder_input(input, array, err) : GPUSUM_OK;
 }
 

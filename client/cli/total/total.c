@@ -2,7 +2,6 @@
 #include "client/cli/total/total.h"
 
 #include "client/cli/info.h"
-#include "common/error.h"
 
 static void print_row(json_t *total, bool several_workers)
 {
@@ -18,11 +17,8 @@ static void print_row(json_t *total, bool several_workers)
     else
         printf("%10lld %12g %12lld %8lld %9.1fMiB", pushes, weight, contributors, tensors,
                (double)bytes / (double)MIB);
-    char text[512]; /* of a worker, so it must not steer the terminal */
-    snprintf(text, sizeof text, "%s%s%s", name, several_workers ? " at " : "",
-             several_workers ? endpoint : "");
-    text_tame(text);
-    printf("  %s", text);
+    cli_print_tame(stdout, "  %s%s%s", name, several_workers ? " at " : "",
+                   several_workers ? endpoint : "");
 }
 
 /* The totals of the workers that answer are listed even if another does not. */
@@ -53,7 +49,7 @@ static gpusum_status list(const struct total_options *options, gpusum_error *err
 static gpusum_status act(gpusum_client *client, const struct total_options *options,
                          gpusum_error *err)
 {
-    gpusum_total *total; /* which goes with the client */
+    gpusum_total *total; /* freed with the client */
     if (options->action == TOTAL_CREATE)
         return gpusum_total_create(client, options->name, &total, err);
     if (options->action == TOTAL_DROP)
