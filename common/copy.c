@@ -7,18 +7,18 @@
 #ifdef __SSE2__
 #include <emmintrin.h>
 
-enum { LINE = 64, PREFETCH_AHEAD = 16 * LINE };
+enum { PREFETCH_AHEAD = 16 * CACHE_LINE };
 
 /* libc streams only copies that are far larger than a chunk. */
 void copy_streaming(void *to, const void *from, size_t size)
 {
     char *out = to;
     const char *in = from;
-    size_t at = MIN(-(uintptr_t)out % LINE, size);
+    size_t at = MIN(-(uintptr_t)out % CACHE_LINE, size);
     memcpy(out, in, at);
-    for (; size - at >= LINE; at += LINE) {
+    for (; size - at >= CACHE_LINE; at += CACHE_LINE) {
         _mm_prefetch(in + MIN(at + PREFETCH_AHEAD, size), _MM_HINT_T1);
-        for (size_t i = at; i < at + LINE; i += sizeof(__m128i))
+        for (size_t i = at; i < at + CACHE_LINE; i += sizeof(__m128i))
             _mm_stream_si128((__m128i *)(out + i), _mm_loadu_si128((const __m128i *)(in + i)));
     }
     _mm_sfence();

@@ -1,6 +1,7 @@
 #include "common/pages.h"
 
 #include <stdbool.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "common/util.h"
@@ -10,6 +11,16 @@
 #endif
 
 #define SLICE (4 * MIB)
+
+void *pages_allocate(size_t size)
+{
+    void *memory;
+    if (posix_memalign(&memory, size < HUGE_PAGE ? CACHE_LINE : HUGE_PAGE, MAX(size, 1)))
+        return NULL;
+    if (size >= HUGE_PAGE)
+        madvise(memory, size, MADV_HUGEPAGE);
+    return memory;
+}
 
 char *pages_map(int memfd, size_t size)
 {

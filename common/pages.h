@@ -1,11 +1,15 @@
-/* Mappings of memory that processes share. While one thread faults pages in or out, no other can
- * map memory, so large ranges are done a slice at a time. */
+/* Large ranges of memory, most of them shared between processes. While one thread faults pages in
+ * or out, no other can map memory, so large ranges are done a slice at a time. */
 #ifndef COMMON_PAGES_H
 #define COMMON_PAGES_H
 
 #include "common/util.h"
 
 #define HUGE_PAGE (2 * MIB)
+
+/* malloc(), on huge pages if it is large: faulting in small ones costs more than filling them. The
+ * memory is private, and is aligned to a cache line. */
+void *pages_allocate(size_t size);
 
 /* Maps a memfd for reading and writing, at an address that suits huge pages. NULL on failure. */
 char *pages_map(int memfd, size_t size);

@@ -11,6 +11,8 @@
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
 
+enum { CACHE_LINE = 64 };
+
 /* No address space is this large, and below it no size that we compute overflows. */
 #define MOST_BYTES ((uint64_t)1 << 47)
 

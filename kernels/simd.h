@@ -14,9 +14,8 @@
 #define WORD_BYTES 16
 #endif
 
+#include "common/util.h"
 #include "kernels/rules.h"
-
-enum { CACHE_LINE = 64 };
 
 /* Other views of a word. */
 typedef uint32_t u32s __attribute__((vector_size(WORD_BYTES)));

@@ -74,7 +74,7 @@ enum { JOB_PREFETCH = 4096 };
 
 static inline void job_prefetch_later(const struct job *job)
 {
-    for (size_t line = 0; line < sizeof *job + 64; line += 64)
+    for (size_t line = 0; line < sizeof *job + CACHE_LINE; line += CACHE_LINE)
         __builtin_prefetch((const char *)job + JOB_PREFETCH + line, 1);
 }
 

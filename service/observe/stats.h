@@ -2,6 +2,7 @@
 #ifndef SERVICE_OBSERVE_STATS_H
 #define SERVICE_OBSERVE_STATS_H
 
+#include "common/util.h"
 #include "protocol/names.h"
 #include "service/engine/counters.h"
 
@@ -38,13 +39,13 @@ struct stats {
     struct gauge memory, shared_memory, gpu_memory, resident_memory; /* bytes */
     struct gauge connections, channels; /* the channels are among the connections */
     atomic_uint_fast64_t drops[DROP_REASON_COUNT];
-    char before_groups[64];
+    char before_groups[CACHE_LINE];
     atomic_size_t waiting_parts;     /* for the other ranks of their groups */
     struct gauge group_memory;       /* bytes of meetings that no part is in */
     atomic_uint_fast64_t group_sums; /* chunks */
     struct totals_stats totals;
     /* Every request writes these, and reads `state`, so they are kept a cache line apart. */
-    char gap[64];
+    char gap[CACHE_LINE];
     atomic_uint_fast64_t requests[STATUS_COUNT]; /* answered, but for info, ping and hello */
     struct engine_counters engine;
 };

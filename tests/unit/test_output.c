@@ -12,8 +12,8 @@
 
 #include <cmocka.h>
 
-#include "client/cli/add/memory.h"
 #include "client/cli/add/output.h"
+#include "common/pages.h"
 #include "common/util.h"
 
 int __wrap_open(const char *path, int flags, mode_t mode);

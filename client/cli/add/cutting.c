@@ -2,8 +2,8 @@
 
 #include "client/cli/add/batches.h"
 #include "client/cli/add/frames.h"
-#include "client/cli/add/memory.h"
 #include "common/host.h"
+#include "common/pages.h"
 
 /* The input that goes into one section: enough to be worth a thread, and little enough that the
  * threads finish together. */

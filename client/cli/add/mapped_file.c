@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
-#include "client/cli/add/memory.h"
 #include "common/copy.h"
+#include "common/pages.h"
 
 void mapped_file_open(struct mapped_file *file, int fd, size_t size)
 {

@@ -4,13 +4,13 @@
 #include "client/cli/add/reorder.h"
 
 #include "client/cli/add/gather.h"
-#include "client/cli/add/memory.h"
 #include "client/cli/parallel.h"
 #include "common/error.h"
 #include "common/host.h"
+#include "common/pages.h"
 
 #define TILE_BYTES MIB
-enum { MAX_THREADS = 12, RUN_BYTES = 512, CACHE_LINE = 64 };
+enum { MAX_THREADS = 12, RUN_BYTES = 512 };
 
 struct reorder {
     const struct input *input;
@@ -111,8 +111,8 @@ gpusum_status reorder_input(struct input *input, const struct tensor *array, gpu
         .context = &reorder,
     };
     loop.threads = (unsigned)MIN(MIN(host_cores(), MAX_THREADS), loop.steps);
-    reorder.to = memory_get(tensor_bytes(array));
-    reorder.tiles = memory_get(loop.threads * reorder.tile_rows * reorder.pitch);
+    reorder.to = pages_allocate(tensor_bytes(array));
+    reorder.tiles = pages_allocate(loop.threads * reorder.tile_rows * reorder.pitch);
     gpusum_status status =
         reorder.to && reorder.tiles
             ? parallel_run(&loop, err)

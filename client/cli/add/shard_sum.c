@@ -4,9 +4,9 @@
 
 #include "client/cli/add/batches.h"
 #include "client/cli/add/cutting.h"
-#include "client/cli/add/memory.h"
 #include "client/cli/parallel.h"
 #include "common/error.h"
+#include "common/pages.h"
 
 #define ALL_BUFFERS_BYTES (160 * MIB)
 
@@ -35,7 +35,7 @@ static unsigned char *own_buffer(const struct shard_sum *sum, unsigned thread)
         void *block;
         buffer->is_block = sum->backend->shares_blocks &&
                            !gpusum_alloc(sum->backend->client, sum->buffer_bytes, &block, NULL);
-        buffer->bytes = buffer->is_block ? block : memory_get(sum->buffer_bytes);
+        buffer->bytes = buffer->is_block ? block : pages_allocate(sum->buffer_bytes);
     }
     return buffer->bytes;
 }
@@ -100,7 +100,7 @@ gpusum_status shard_sum_write(const struct plan *plan, const struct shard *shard
 
     sum.buffers = calloc(loop.threads, sizeof *sum.buffers);
     if (plan->request->verify)
-        sum.expected = memory_get(loop.threads * cutting->section_bytes);
+        sum.expected = pages_allocate(loop.threads * cutting->section_bytes);
     gpusum_status status = sum.buffers && (sum.expected || !plan->request->verify)
                                ? parallel_run(&loop, err)
                                : FAIL(err, GPUSUM_SYSTEM, "out of memory");
