@@ -11,6 +11,8 @@
  *   STANDIN_DELAY_US        each operation runs up to this long after it was enqueued (200)
  *   STANDIN_SLOW_STREAM_US  the first stream of GPU 0 also pauses this long before each operation
  *   STANDIN_SLOW_GPU_US     the same for every stream of GPU 0
+ *   STANDIN_HOLD            a path: while that file exists, no operation runs. Each one that is
+ *                           held up adds a byte to the file
  *   STANDIN_FAIL_AFTER      N: when the Nth launch is due, every GPU fails for good with error 700
  *   STANDIN_HANG_AFTER      N: when the Nth launch is due, every stream stops for good */
 #ifndef STANDIN_STANDIN_H

@@ -1,6 +1,8 @@
 /* Streams: each is a thread that runs its operations in order, and late. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/standin/standin.h"
 
@@ -26,9 +28,22 @@ static void wait_until_due(cudaStream_t stream, const struct op *op)
         pthread_cond_wait(&standin.progress, &standin.lock);
 }
 
+static void wait_while_held(cudaStream_t stream)
+{
+    const char *path = getenv("STANDIN_HOLD");
+    int file = path ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
+    if (file < 0)
+        return;
+    REQUIRE(&(struct call){.name = "STANDIN_HOLD"}, write(file, ".", 1) == 1, "cannot write");
+    close(file);
+    while (access(path, F_OK) == 0)
+        cond_wait_until(&stream->wake, &standin.lock, clock_now() + 10 * MILLISECOND);
+}
+
 static void run_op(cudaStream_t stream, struct op *op)
 {
     wait_until_due(stream, op);
+    wait_while_held(stream);
     if (op->run && !standin.failed) {
         pthread_mutex_unlock(&standin.lock);
         op->run(op);
