@@ -167,17 +167,25 @@ static gpusum_status map_shared(struct blocks *blocks, struct block *block,
                                                                         : error_clear(err);
 }
 
-/* Only GPUSUM_LIMIT is worth telling. After any other failure the GPU is reached through the host.
- */
+/* A call can do without a scratch block, so it spends only part of its timeout on getting one, and
+ * less still if it may have to be interrupted. */
+static nanos loan_deadline(const struct blocks *blocks, const struct block *block)
+{
+    const struct settings *settings = blocks->settings;
+    if (!block->is_scratch || !insists_on_sharing(blocks))
+        return worker_deadline(blocks);
+    return settings->interrupted ? session_short_deadline(settings)
+                                 : clock_now() + settings->timeout / 4;
+}
+
+/* It fails only with GPUSUM_LIMIT. After any other trouble the block is simply not `lent`. */
 static gpusum_status borrow(struct blocks *blocks, struct block *block,
                             const struct contact *worker, gpusum_error *err)
 {
     struct gpu *gpu = block->gpu;
     if (gpu->refused_by == contact_id(worker))
         return GPUSUM_OK;
-    /* A scratch block is borrowed in the middle of a call, which may have to be interrupted. */
-    bool hurries = block->is_scratch && blocks->settings->interrupted;
-    nanos deadline = hurries ? session_short_deadline(blocks->settings) : worker_deadline(blocks);
+    nanos deadline = loan_deadline(blocks, block);
     int fd = -1;
     struct session_request request = {
         SESSION_BLOCK, .memfd = -1, .answer = {&block->token, sizeof block->token},
@@ -196,12 +204,47 @@ static gpusum_status borrow(struct blocks *blocks, struct block *block,
     return status == GPUSUM_LIMIT ? status : error_clear(err);
 }
 
+static struct block *take_spare(struct blocks *blocks, const struct gpu *gpu)
+{
+    pthread_mutex_lock(&blocks->lock);
+    struct block **at = &blocks->spares;
+    while (*at && (*at)->gpu != gpu)
+        at = &(*at)->next_spare;
+    struct block *spare = *at;
+    if (spare)
+        *at = spare->next_spare;
+    pthread_mutex_unlock(&blocks->lock);
+    return spare;
+}
+
+/* This does not wait for the worker, which may be frozen. One that is short of room for the next
+ * loan waits by itself for the blocks that are on their way back. */
+static void free_spare(struct blocks *blocks, struct block *spare)
+{
+    pthread_mutex_lock(&blocks->lock);
+    tdelete(spare, &blocks->by_address, compare_ranges);
+    pthread_mutex_unlock(&blocks->lock);
+    destroy_block(spare);
+}
+
+/* The room that the worker lacks may be in this client's own spare scratch blocks. */
+static gpusum_status make_room_and_borrow(struct blocks *blocks, struct block *block,
+                                          const struct contact *worker, gpusum_error *err)
+{
+    gpusum_status status = borrow(blocks, block, worker, err);
+    for (struct block *spare; status && (spare = take_spare(blocks, block->gpu));) {
+        free_spare(blocks, spare);
+        status = borrow(blocks, block, worker, err);
+    }
+    return status;
+}
+
 static gpusum_status map_on_gpu(struct blocks *blocks, struct block *block, gpusum_error *err)
 {
     struct contact worker;
     bool insists = insists_on_sharing(blocks);
     if (find_contact(blocks, &worker) && (insists || descriptors_are_plentiful(blocks)) &&
-        borrow(blocks, block, &worker, err) && insists)
+        make_room_and_borrow(blocks, block, &worker, err) && insists)
         return GPUSUM_LIMIT;
     if (block->lent)
         return GPUSUM_OK;
@@ -303,19 +346,6 @@ bool blocks_is_on_loan(struct blocks *blocks, struct block *block)
            block->worker == contact_id(&worker) && block->refused_by != block->worker;
 }
 
-static struct block *take_spare(struct blocks *blocks, const struct gpu *gpu)
-{
-    pthread_mutex_lock(&blocks->lock);
-    struct block **at = &blocks->spares;
-    while (*at && (*at)->gpu != gpu)
-        at = &(*at)->next_spare;
-    struct block *spare = *at;
-    if (spare)
-        *at = spare->next_spare;
-    pthread_mutex_unlock(&blocks->lock);
-    return spare;
-}
-
 /* A spare that will not do is replaced, so there are never more than there were calls at once. */
 struct block *blocks_take_scratch(struct blocks *blocks, struct gpu *gpu, size_t bytes)
 {
@@ -324,7 +354,7 @@ struct block *blocks_take_scratch(struct blocks *blocks, struct gpu *gpu, size_t
     if (block && block->size >= bytes && !block->unsafe && blocks_is_on_loan(blocks, block))
         return block;
     if (block)
-        blocks_free(blocks, block->data, &unwanted);
+        free_spare(blocks, block);
     return add_block(blocks, gpu, wire_loan_size(bytes), true, &block, &unwanted) ? NULL : block;
 }
 
