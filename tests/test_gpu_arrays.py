@@ -4,8 +4,12 @@ A word such as "ghb" gives the place of each array: h for the host's memory, s f
 for the caller's own GPU memory, and b for a GPU block.
 """
 
+import contextlib
 import json
+import mmap
 import os
+import re
+import signal
 import socket
 import struct
 import subprocess
@@ -66,9 +70,54 @@ class Caller(subprocess.Popen):
         assert (self.returncode, errors) == (0, "")
         return json.loads(output)
 
+    def order(self, line=""):
+        """For the scene "orders"."""
+        print(line, file=self.stdin, flush=True)
+
+    def answer(self):
+        """Gives the status, and keeps the message."""
+        line = self.stdout.readline()
+        assert line, self.stderr.read()
+        status, _, self.message = line.rstrip().partition(" ")
+        return status
+
+    def ask(self, line=""):
+        self.order(line)
+        return self.answer()
+
+    def pull(self):
+        """Gives the number of pushes."""
+        assert (self.ask("pull"), self.ask()) == ("pulled", "ok"), self.message
+        return int(self.message)
+
     def __exit__(self, *raised):
         self.kill()
         super().__exit__(*raised)
+
+
+def order_all(callers, line):
+    for caller in callers:
+        caller.order(line)
+
+
+def ask_all(callers, line):
+    order_all(callers, line)
+    return [caller.answer() for caller in callers]
+
+
+def join(start, worker, places, *options):
+    """Gives ranks that have had one all-reduce, and so have their scratch blocks."""
+    ranks = [
+        start(worker.ipc, "orders", place + "hh", rank, len(places), *options)
+        for rank, place in enumerate(places)
+    ]
+    join_anew(ranks)
+    return ranks
+
+
+def join_anew(ranks):
+    for line in "join", "all-reduce", "all-reduce":
+        assert set(ask_all(ranks, line)) == {"ok"}, [rank.message for rank in ranks]
 
 
 def lent(info):
@@ -158,6 +207,254 @@ def test_callers_that_are_killed_in_mid_sum_cost_nobody_else(lender, start):
     other.finish()
 
 
+def test_threads_share_a_client_and_its_scratch_blocks(lender, start):
+    caller = start(lender.ipc, "threads", "totals", "ggg", "ggg", "gbg", "bbb", "hgb")
+    assert caller.answer() == "started"
+    wait_for(lambda: lender.info()["totals"]["pulls"] >= 15 or caller.poll(), "pulls", 120)
+    caller.order()
+    caller.finish()
+    wait_for(lambda: not lent(lender.info()), "the scratch blocks to be given back")
+
+
+def test_threads_go_on_through_restarts(lender, start):
+    caller = start(lender.ipc, "threads", "sums", "ggg", "ggg", "gbb", "hgg")
+    assert caller.answer() == "started"
+    for end in lender.kill, lender.stop, lender.kill:
+        lender.await_work(100 * MIB)
+        end()
+        lender.start()
+    caller.order()
+    caller.finish()
+
+
+def test_another_worker_takes_over(gpu, start_worker, start):
+    workers = [start_worker(gpu) for _ in range(2)]
+    caller = start(",".join(worker.ipc for worker in workers), "threads", "sums", "ggg", "bbb")
+    assert caller.answer() == "started"
+    workers[0].await_work(50 * MIB)
+    workers[0].kill()
+    workers[1].await_work(sum(workers[1].bytes_added().values()) + 50 * MIB)
+    caller.order()
+    assert not lent(caller.finish())
+
+
+def test_idle_scratch_blocks_make_room_for_a_block(gpu, start_worker, start):
+    worker = start_worker(gpu, limits={"gpu_memory": "32MiB"})
+    caller = start(worker.ipc, "orders", "ggg")
+    assert caller.ask("sum") == "ok" and lent(worker.info()) == 26 * MIB
+    assert [caller.ask("alloc") for _ in range(4)] == ["ok", "ok", "ok", "limit"]
+    assert caller.ask("sum") == "ok"
+
+
+def test_a_frozen_worker_costs_only_the_calls_that_meet_it(lender, start):
+    caller = start(lender.ipc, "orders", "ggg", "-t", 4)
+    assert caller.ask("sum") == "ok"
+    lender.pause()
+    assert caller.ask("sum") == "timeout"
+    lender.resume()
+    assert caller.ask("sum") == "ok"
+
+
+@pytest.mark.parametrize("places", ["gb", "gh"])
+def test_a_crash_at_any_point_of_an_all_reduce_gives_no_wrong_result(lender, start, places):
+    ranks = join(start, lender, places, "-t", 4)
+    done = sum(lender.bytes_added().values())
+    order_all(ranks, "\n".join(["all-reduce"] * 20))
+    lender.await_work(done + 50 * MIB)
+    lender.kill()
+    lender.start()
+    for rank in ranks:
+        statuses = " ".join(rank.answer() for _ in range(20)) + " "
+        assert re.fullmatch("(ok )*((lost|timeout) (invalid )*)?", statuses)
+    join_anew(ranks)
+
+
+def test_a_forked_child_neither_ends_a_loan_nor_prolongs_it(lender, start):
+    caller = start(lender.ipc, "orders", "bgg")
+    assert [caller.ask(line) for line in ("sum", "fork", "sum")] == ["ok"] * 3
+    assert lent(lender.info()) == 28 * MIB
+    caller.kill()
+    wait_for(lambda: not lent(lender.info()), "its blocks to be taken back")
+    caller.stdin.close()
+    assert not caller.stderr.read()
+
+
+# What only the stand-in can do: have two GPUs, and hold a worker in the middle of a call.
+
+standin_only = pytest.mark.parametrize("gpu", ["standin"], indirect=True)
+
+
+@standin_only
+@pytest.mark.parametrize("devices", ["cuda:0 cuda:1", "cuda:1 cuda:0", "cpu cuda:1"])
+def test_a_worker_lends_on_one_of_two_gpus(gpu, start_worker, start, devices):
+    worker = start_worker(gpu, env={"STANDIN_GPUS": "2"}, devices=devices.split())
+    first = worker.info()["devices"][0]["name"]
+    for number in range(2):
+        ranks = [start(worker.ipc, "orders", "gbg", n, 2, "-g", n & number) for n in range(2)]
+        assert ask_all(ranks, "join") + ask_all(ranks, "all-reduce") == ["ok"] * 4
+        assert [ranks[1].ask(line) for line in ("sum", "create", "push")] == ["ok"] * 3
+        assert ranks[1].pull() == 1
+        ranks[0].finish()
+        assert bool(lent(ranks[1].finish())) or first != f"cuda:{number}"
+
+
+@pytest.fixture
+def held(start_worker, tmp_path):
+    """A worker whose GPU `hold` can stop. The small steps of an all-reduce are for its CPU."""
+    env = {"STANDIN_HOLD": str(tmp_path / "hold")}
+    return start_worker("standin", env, pipeline={"cpu_below": "1KiB"}, limits={"device": "600s"})
+
+
+@pytest.fixture
+def hold(tmp_path):
+    @contextlib.contextmanager
+    def holding(order):
+        """Stops the GPU, calls `order`, and waits until that has brought the GPU some work."""
+        file = tmp_path / "hold"
+        file.touch()
+        try:
+            order()
+            wait_for(lambda: file.stat().st_size, "the GPU to get work")
+            yield
+        finally:
+            file.unlink()
+
+    return holding
+
+
+def interfere(worker, hold, order, how):
+    """Restarts the worker while its GPU has the work that `order` brings."""
+    with hold(order):
+        if how == "killed":
+            worker.kill()
+        else:
+            worker.signal(signal.SIGTERM)
+            wait_for(lambda: "draining" in worker.log, "the drain")
+    worker.process.wait()
+    worker.start()
+
+
+HOW = pytest.mark.parametrize("how", ["killed", "stopped"])
+
+
+@standin_only
+@HOW
+@pytest.mark.parametrize("places", ["ggg", "bbb"])
+def test_a_sum_survives_a_restart(held, hold, start, places, how):
+    caller = start(held.ipc, "orders", places)
+    assert caller.ask("sum") == "ok"
+    interfere(held, hold, lambda: caller.order("sum"), how)
+    assert [caller.answer(), caller.ask("sum"), caller.ask("sum")] == ["ok"] * 3
+    assert lent(held.info()) == 26 * MIB
+
+
+@standin_only
+@HOW
+@pytest.mark.parametrize("places", ["ggg", "bbb"])
+@pytest.mark.parametrize("call", ["push", "pull"])
+def test_a_total_survives_a_stop_and_is_lost_in_a_crash(held, hold, start, call, places, how):
+    caller = start(held.ipc, "orders", places)
+    assert [caller.ask("create"), caller.ask("push")] == ["ok"] * 2
+    if call == "pull":
+        assert caller.ask("pull") == "pulled"
+    interfere(held, hold, lambda: caller.order("push" if call == "push" else ""), how)
+    assert caller.answer() == ("lost" if how == "killed" else "ok"), caller.message
+    if how == "stopped":
+        assert caller.pull() == (2 if call == "push" else 1)
+    assert [caller.ask("create"), caller.ask("push"), caller.pull()] == ["ok", "ok", 1]
+
+
+@standin_only
+@pytest.mark.parametrize("places", ["gg", "gb"])
+def test_an_all_reduce_is_lost_with_its_worker(held, hold, start, places):
+    ranks = join(start, held, places)
+    interfere(held, hold, lambda: order_all(ranks, "all-reduce"), "killed")
+    assert [rank.answer() for rank in ranks] == ["lost", "lost"]
+    assert ask_all(ranks, "all-reduce") == ["invalid", "invalid"]
+    join_anew(ranks)
+
+
+@standin_only
+def test_an_all_reduce_that_is_being_summed_outlasts_a_stop(held, hold, start):
+    ranks = join(start, held, "gb")
+    interfere(held, hold, lambda: order_all(ranks, "all-reduce"), "stopped")
+    assert [rank.answer() for rank in ranks] == ["ok", "ok"]
+    assert ask_all(ranks, "all-reduce") == ["ok", "ok"]
+
+
+@standin_only
+def test_an_all_reduce_times_out_on_a_gpu_that_hangs(held, hold, start):
+    ranks = join(start, held, "gg", "-t", 4)
+    with hold(lambda: order_all(ranks, "all-reduce")):
+        assert [rank.answer() for rank in ranks] == ["timeout", "timeout"]
+    join_anew(ranks)
+
+
+@standin_only
+def test_a_rank_that_dies_in_the_sum_leaves_no_wrong_result(held, hold, start):
+    ranks = join(start, held, "gb")
+    with hold(lambda: order_all(ranks, "all-reduce")):
+        ranks[1].kill()
+        ranks[1].wait()
+    assert ranks[0].answer() == "ok" or "rank 1 left during the sum" in ranks[0].message
+    wait_for(lambda: lent(held.info()) == 10 * MIB, "its block to be taken back")
+    assert ranks[0].ask("sum") == "ok"
+
+
+def give_up(caller, how):
+    if how == "withdrawn":
+        caller.send_signal(signal.SIGUSR1)
+    assert caller.answer() == how, caller.message
+
+
+GIVING_UP = pytest.mark.parametrize(
+    ("how", "options"),
+    [("withdrawn", ["-i"]), ("timeout", ["-t", 4])],
+    ids=["withdrawn", "timeout"],
+)
+
+
+def sum_until_lent(caller, worker):
+    """A worker that is slow to lend is not waited for."""
+    wait_for(lambda: caller.ask("sum") == "ok" and lent(worker.info()), "a scratch block")
+
+
+@standin_only
+@GIVING_UP
+def test_a_scratch_block_that_may_still_be_written_is_replaced(held, hold, start, how, options):
+    caller = start(held.ipc, "orders", "ggg", *options)
+    sum_until_lent(caller, held)
+    with hold(lambda: caller.order("sum")):
+        give_up(caller, how)
+        caller.order("sum")
+        wait_for(lambda: lent(held.info()) == 2 * 26 * MIB, "the caller to ask for another")
+    assert caller.answer() == "ok", caller.message
+    wait_for(lambda: lent(held.info()) <= 26 * MIB, "the first to be taken back")
+
+
+@standin_only
+@GIVING_UP
+def test_a_push_that_was_given_up_does_not_count_the_next_bytes(held, hold, start, how, options):
+    caller = start(held.ipc, "orders", "ggg", *options)
+    sum_until_lent(caller, held)
+    assert [caller.ask("create"), caller.ask("push")] == ["ok", "ok"]
+    with hold(lambda: caller.order("push")):
+        give_up(caller, how)
+        caller.order("sum")
+        give_up(caller, how)
+    assert caller.pull() == 1
+
+
+@standin_only
+def test_a_block_in_use_is_not_freed_and_outlasts_its_client(held, hold, start):
+    caller = start(held.ipc, "orders", "bbb")
+    assert caller.ask("sum") == "ok"
+    with hold(lambda: caller.order("submit")):
+        assert [caller.answer(), caller.ask("free"), caller.ask("close")] == ["ok", "invalid", "ok"]
+        assert lent(held.info()) == 30 * MIB
+    wait_for(lambda: not lent(held.info()), "its blocks to be taken back")
+
+
 # The protocol, with no driver at the client's end.
 
 
@@ -208,6 +505,18 @@ def test_places_in_a_gpu_block_are_checked(standin, borrow, keep):
     ones = np.ones(50, np.uint8)
     reply = wire.ask([*shared_request([place(block, 49), IN_FRAME, IN_FRAME], 50), ones])
     assert list(reply.array(np.uint8)) == [1] * 50
+
+
+@standin_only
+def test_memory_that_is_kept_after_its_session_is_never_lent_again(lender, start, keep):
+    with session(lender.ipc_path) as link:
+        link.send(header(operation=PING) + bytes(16) + STANDIN_UUID + struct.pack("<Q", 10 * MIB))
+        _, (descriptor,), *_ = socket.recv_fds(link, 4096, 1)
+    kept = keep(mmap.mmap(descriptor, 10 * MIB))  # the stand-in's memory is a memfd
+    os.close(descriptor)
+    wait_for(lambda: not lent(lender.info()), "the block to be taken back")
+    start(lender.ipc, "totals", "bbb", "ggg").finish()
+    assert not any(kept.read().strip(b"\0"))
 
 
 def test_a_layout_in_a_gpu_block_is_refused(standin, borrow, keep):
