@@ -48,6 +48,19 @@ static gpusum_status find_gpus(struct push *push, const gpusum_gpu *caller, stru
     return GPUSUM_OK;
 }
 
+/* For tensors that lie end to end, and whose stream has been waited for. They may be neighbours
+ * only by chance, in several blocks or in several allocations on a GPU, and are then left apart. */
+static void take_as_one_array(struct push *push, const char *start, bool may_be_on_gpu,
+                              struct blocks *blocks)
+{
+    const gpusum_gpu *caller = may_be_on_gpu ? &(gpusum_gpu){.ready = true} : NULL;
+    struct job_array whole;
+    gpusum_error unwanted;
+    if (!job_array_find(&whole, start, push->layout.bytes, caller, blocks, &unwanted) &&
+        (whole.block || !may_be_on_gpu))
+        push->data = whole;
+}
+
 static gpusum_status take_data(struct push *push, const gpusum_push *request, struct blocks *blocks,
                                gpusum_error *err)
 {
@@ -62,17 +75,14 @@ static gpusum_status take_data(struct push *push, const gpusum_push *request, st
         end_to_end &=
             !tensor->bytes || (uintptr_t)tensor->data == (uintptr_t)start + tensor->offset;
     }
+    if (!layout->bytes)
+        return GPUSUM_OK;
+    if (layout->count == 1)
+        return job_array_find(&push->data, start, layout->bytes, request->gpu, blocks, err);
     if (find_gpus(push, request->gpu, blocks, err))
         return err->status;
-    if (!end_to_end || !layout->bytes)
-        return GPUSUM_OK;
-    /* Tensors that are neighbours by chance may be in several blocks, or in several allocations on
-     * a GPU, and are then copied. */
-    struct job_array whole;
-    if (job_array_find(&whole, start, layout->bytes, request->gpu, blocks, err))
-        return layout->count > 1 ? error_clear(err) : err->status;
-    if (whole.block || !request->gpu || layout->count == 1)
-        push->data = whole;
+    if (end_to_end)
+        take_as_one_array(push, start, request->gpu, blocks);
     return GPUSUM_OK;
 }
 
@@ -135,6 +145,8 @@ gpusum_status push_new(struct job **made, const struct push_target *target,
 struct gpu *push_main_gpu(const struct push *push)
 {
     const struct layout *layout = &push->layout;
+    if (push->data.gpu)
+        return push->data.gpu;
     struct gpu *first = NULL;
     size_t bytes = 0;
     for (size_t i = 0; push->gpus && i < layout->count; i++) {
@@ -167,7 +179,7 @@ gpusum_status push_prepare(const struct job *job, size_t framed, bool shares_mem
     return GPUSUM_OK;
 }
 
-/* Any status but these would tell the lanes to do something else than fail the push. */
+/* A reader fails only with GPUSUM_INVALID or GPUSUM_SYSTEM. Lanes would retry after some others. */
 static gpusum_status call_reader(const struct push *push, size_t tensor, uint64_t offset, char *to,
                                  size_t bytes, gpusum_error *err)
 {
@@ -240,7 +252,8 @@ static void say_if_in_doubt(struct job *job)
     }
 }
 
-/* The worker would keep its room until it stalled. The failure waits in the push meanwhile. */
+/* Sends END, or the worker would keep the push's room until it stalled. The failure is set aside
+ * until END has been answered. */
 static bool give_up_room(struct job *job)
 {
     struct push *push = job_push(job);

@@ -20,7 +20,7 @@ struct push {
     struct sender *sender; /* NULL until it is first sent, so that a long batch needs only a few */
     struct layout layout;  /* with the caller's `data` */
     struct job_array data; /* if the tensors lie end to end as the layout has them; else NULLs */
-    struct gpu **gpus;     /* of each tensor; NULL unless the caller says that some may have one */
+    struct gpu **gpus;     /* of each of several tensors; NULL unless the caller gave `gpu` */
     gpusum_reader *read;
     void *context;
     unsigned starts;
