@@ -12,24 +12,22 @@
  * option. */
 struct cuts {
     size_t part;
-    size_t chunk; /* the parts of all ranks together, so that a worker never has to hold too much */
-    size_t stripe; /* for each worker in one step: the most that it keeps for a rank that lost a
-                      reply */
+    size_t chunk;  /* the parts of all ranks together, which a worker must hold at once */
+    size_t stripe; /* for each worker in one step; it keeps that much in case a reply is lost */
 };
 
-/* Such a part stays in the caches on its way through a channel. */
+/* A part of this size stays in the caches on its way through a channel. */
 static const struct cuts usual = {256 * KIB, 16 * MIB, 64 * MIB};
 
-/* For ranks that copy nothing. A part still fits a channel, in case one of them has to after all.
- */
+/* For ranks that copy nothing. A part still fits a channel, in case a rank must copy after all. */
 static const struct cuts in_blocks = {2 * MIB, 64 * MIB, GIB};
-
-/* So many can be in flight on two lanes. */
-enum { FEW_PARTS = 4 };
 
 /* For ranks whose arrays are all in GPU blocks, where a part's round trip takes longer than its
  * sum. A rank whose lane is on the socket can still send such a part in a frame. */
 static const struct cuts on_gpu = {32 * MIB, 256 * MIB, GIB};
+
+/* Two lanes can have this many parts in flight. */
+enum { FEW_PARTS = 4 };
 
 /* What a rank votes. The sum of the votes tells whether all ranks have voted alike. */
 #define VOTE_IN_BLOCKS 0
@@ -162,12 +160,19 @@ static gpusum_status run_stripes(struct group *group, const struct job *whole, g
     return status;
 }
 
+struct all_reduce {
+    struct group *group;
+    const gpusum_job *request;
+};
+
 /* An array of a few parts is run as `whole`, on one worker. Any other opens with a step of one
  * element, which waits for every rank and shows whether they agree, before the workers are sent
  * anything more. */
-static gpusum_status run_steps(struct group *group, struct job *whole, const gpusum_job *request,
-                               gpusum_error *err)
+static gpusum_status run_steps(void *context, struct job *whole, gpusum_error *err)
 {
+    const struct all_reduce *call = context;
+    struct group *group = call->group;
+    const gpusum_job *request = call->request;
     size_t size = type_size(whole->spec.out_type), count = whole->count;
     cut_by(group, whole, &usual);
     group->parts.first.length = count;
@@ -181,17 +186,6 @@ static gpusum_status run_steps(struct group *group, struct job *whole, const gpu
         status =
             run_stripes(group, whole, *request, first, MIN(first + group->step_length, count), err);
     return status;
-}
-
-static gpusum_status reduce_and_free(struct group *group, struct job *whole,
-                                     const gpusum_job *request, gpusum_error *err)
-{
-    struct scratch scratch = {.blocks = group->blocks};
-    gpusum_status status = scratch_move_job(&scratch, whole, err);
-    if (!status)
-        status = run_steps(group, whole, request, err);
-    job_free(whole);
-    return scratch_finish(&scratch, status, err);
 }
 
 static gpusum_status copy_alone(const struct job *whole, gpusum_error *err)
@@ -220,7 +214,8 @@ gpusum_status group_all_reduce(struct group *group, const gpusum_job *request, g
     if (self->size == 1) {
         copy_alone(whole, err);
         job_free(whole);
-    } else if (reduce_and_free(group, whole, request, err)) {
+    } else if (scratch_run(group->blocks, whole, run_steps, &(struct all_reduce){group, request},
+                           err)) {
         error_set(&group->failure, err->status, "group %s: %s", self->name, err->message);
         group->failure.element = err->element;
         *err = group->failure;

@@ -6,8 +6,8 @@
 #include "common/error.h"
 #include "protocol/names.h"
 
-/* For each array. A GPU takes about 150 us to turn from one process to another, so anything smaller
- * is quicker through the host. */
+/* The smallest array that moves. A GPU takes about 150 us to turn from one process to another, so a
+ * smaller one is quicker through the host. */
 #define MOVE_FROM (4 * MIB)
 
 /* Kernels are quickest on arrays that start at a multiple of this. */
@@ -30,8 +30,9 @@ static struct job_array array_at(const struct scratch *scratch, size_t offset)
     return (struct job_array){block->data + offset, block, block->gpu};
 }
 
-/* Those on the same GPU as the first one move. Sets an offset for each of them and -1 for the rest,
- * and takes a block. An all-reduce in place stays in place, which halves the block. */
+/* Takes a block for the large arrays on one GPU, which is that of the first of them. Each gets its
+ * offset in the block, and any other array gets -1. An all-reduce in place stays in place, which
+ * halves the block. */
 static void plan(struct scratch *scratch, const struct job *job, unsigned arrays, ssize_t *offsets)
 {
     struct gpu *gpu = NULL;
@@ -77,7 +78,7 @@ static gpusum_status move_arrays(struct scratch *scratch, struct job *job, gpusu
     return GPUSUM_OK;
 }
 
-/* All its tensors move, so that they lie end to end. That is for a push that is mostly on a GPU. */
+/* If a push is mostly on a GPU, all its tensors move, and then lie end to end. */
 static gpusum_status move_push(struct scratch *scratch, struct job *job, gpusum_error *err)
 {
     const struct push *push = job_push(job);
@@ -116,4 +117,15 @@ gpusum_status scratch_finish(struct scratch *scratch, gpusum_status outcome, gpu
     if (scratch->block)
         blocks_give_back_scratch(scratch->blocks, scratch->block);
     return outcome;
+}
+
+gpusum_status scratch_run(struct blocks *blocks, struct job *job, job_runner *run, void *context,
+                          gpusum_error *err)
+{
+    struct scratch scratch = {.blocks = blocks};
+    gpusum_status status = scratch_move_job(&scratch, job, err);
+    if (!status)
+        status = run(context, job, err);
+    job_free(job);
+    return scratch_finish(&scratch, status, err);
 }

@@ -6,6 +6,13 @@
 
 #include "client/lib/job.h"
 
+typedef gpusum_status job_runner(void *context, struct job *job, gpusum_error *err);
+
+/* Moves the arrays of a job that has not started, if that is worth it, and has `run` run the job.
+ * Then it frees the job, copies any result back, and gives the outcome. */
+gpusum_status scratch_run(struct blocks *blocks, struct job *job, job_runner *run, void *context,
+                          gpusum_error *err);
+
 /* It starts zeroed but for `blocks`. */
 struct scratch {
     struct blocks *blocks;
