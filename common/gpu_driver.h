@@ -66,9 +66,8 @@ struct cu_access {
 
 /* It may be used once gpu_driver_load has succeeded. */
 extern struct gpu_driver {
-#define X(name, suffix, parameters)                                                                \
-    int(*name) parameters; /* NOLINT(bugprone-macro-parentheses)                                   \
-                            */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define X(name, suffix, parameters) int(*name) parameters;
     GPU_DRIVER_FUNCTIONS(X)
 #undef X
 } gpu_driver;

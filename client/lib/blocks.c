@@ -113,7 +113,7 @@ static bool descriptors_are_plentiful(const struct blocks *blocks)
            (rlim_t)lowest < files.rlim_cur / 4;
 }
 
-/* The old session ends only afterwards, in case it is `worker` that has gone. */
+/* The old session ends only once the new one is open, in case `worker` is the one that has gone. */
 static gpusum_status attach(struct blocks *blocks, struct block *block,
                             const struct contact *worker, nanos deadline, gpusum_error *err)
 {
@@ -144,8 +144,7 @@ static gpusum_status map_unshared(struct block *block, gpusum_error *err)
     return GPUSUM_OK;
 }
 
-/* A worker that has gone is no failure: the first job that uses the block attaches it to the next.
- */
+/* If the worker has gone, the first job that uses the block attaches it to the next one. */
 static gpusum_status map_shared(struct blocks *blocks, struct block *block,
                                 const struct contact *worker, gpusum_error *err)
 {
@@ -346,7 +345,7 @@ bool blocks_is_on_loan(struct blocks *blocks, struct block *block)
            block->worker == contact_id(&worker) && block->refused_by != block->worker;
 }
 
-/* A spare that will not do is replaced, so there are never more than there were calls at once. */
+/* A spare that cannot be used is replaced, so there are never more blocks than calls at once. */
 struct block *blocks_take_scratch(struct blocks *blocks, struct gpu *gpu, size_t bytes)
 {
     gpusum_error unwanted;

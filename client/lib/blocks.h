@@ -31,7 +31,7 @@ struct block {
 struct blocks {
     const struct settings *settings;
     int stop_fd;
-    atomic_bool any; /* ever; a client that has none spares its jobs the lock */
+    atomic_bool any; /* has ever been made; until then, jobs skip the lock */
     pthread_mutex_t lock;
     void *by_address;
     struct block *spares; /* scratch blocks that no call is using */

@@ -14,7 +14,7 @@ struct gpu {
     int device;
     struct wire_uuid uuid;
     void *context; /* the primary one, which CUDA's runtime uses too */
-    void *stream;  /* for the library's copies, which so wait for none of the caller's work */
+    void *stream;  /* the library's own, so its copies wait for none of the caller's work */
     atomic_uint_fast64_t refused_by; /* the contact_id of a worker that lends nothing on it */
 };
 

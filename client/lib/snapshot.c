@@ -10,7 +10,7 @@
 #define HUGE_PAGE (2 * MIB)
 #define SHORTEST_WAIT (20 * MILLISECOND)
 
-/* Of a pull whose worker lets go of it each time, or whose total keeps growing as it does. */
+/* How often a pull starts over because the worker has let go of its snapshot. */
 enum { MOST_TRIES = 16 };
 
 struct snapshot {
@@ -63,8 +63,8 @@ static gpusum_status read_once(const struct snapshot *self, uint64_t offset,
     return dispatcher_finish(self->total.dispatcher, self->total.target.blocks, job, err);
 }
 
-/* A new snapshot of the same pushes has the same bytes. GPUSUM_EXPIRED means that there are more.
- */
+/* If the worker has let go of the snapshot, this has it take another, which has the same bytes if
+ * it is of the same pushes. GPUSUM_EXPIRED means that the total has grown since. */
 static gpusum_status read_bytes(const struct snapshot *self, uint64_t offset,
                                 const struct job_array *to, size_t bytes, gpusum_error *err)
 {

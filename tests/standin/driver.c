@@ -2,8 +2,7 @@
  *
  * In a client, touching an address on a GPU is a segmentation fault, as it really is: the bytes are
  * mapped elsewhere. A stream does its work only when it is waited for, so a missing wait gives
- * wrong bytes. In a worker, the memory is where its address says, for the stand-in runtime's
- * kernels. */
+ * wrong bytes. In a worker, the bytes are at their address, where the stand-in kernels use them. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>

@@ -10,7 +10,7 @@ gpusum_status gpu_uuid(int gpu, unsigned char *uuid, gpusum_error *err)
     return gpu_driver_load(err) ? GPUSUM_SYSTEM : GPU_DRIVER(cuDeviceGetUuid, uuid, gpu);
 }
 
-/* The driver may hand this process the very bytes that it has just freed. */
+/* New memory may hold what this process had there before, which is other clients' data. */
 static gpusum_status clear(char *data, size_t size, gpusum_error *err)
 {
     cudaStream_t stream;
