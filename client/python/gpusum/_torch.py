@@ -44,6 +44,8 @@ class Torch(GpuKind):
     def written(self, x: Any, values: Values | None) -> Any:
         if values is not None and values.ctypes.data != x.data_ptr():
             x.detach().copy_(self.wrap(values, element_of(x.dtype), None))
+            if x.is_cuda:  # a copy to a tensor with gaps ends in a kernel that is only queued
+                torch.cuda.current_stream(x.device).synchronize()
         else:
             # So autograd notices if it had saved the old values.
             increment_version(x)
