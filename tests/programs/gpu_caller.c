@@ -304,7 +304,8 @@ static void *run_thread(void *arg)
     unsigned round = 0;
     do {
         size_t count = LARGE / 2 + (thread->number + round++) % 3 * (LARGE / 4);
-        sum_in(thread->places, count, round % 4 == 0);
+        /* Only one thread submits, since a wait gives the completion of any thread's job. */
+        sum_in(thread->places, count, thread->number == 1 && round % 2);
         if (thread->has_totals)
             total_in(thread->places, 1 + round % 2, count);
     } while (!stopping);
