@@ -442,6 +442,7 @@ def test_a_push_that_was_given_up_does_not_count_the_next_bytes(held, hold, star
         give_up(caller, how)
         caller.order("sum")
         give_up(caller, how)
+    wait_for(lambda: not held.info()["totals"]["transfers"], "the push to end")
     assert caller.pull() == 1
 
 
