@@ -333,17 +333,21 @@ bool job_was_refused_by(const struct job *job, uint64_t worker)
     return false;
 }
 
-void job_warn_of_unsafe_output(struct job *job)
+void job_prefix_message(struct job *job, const char *prefix)
 {
-    const struct block *out = job_out(job)->block;
     char *text;
-    if (job->status && job->text && out && out->unsafe && !out->is_scratch &&
-        asprintf(&text,
-                 "a worker may still write to the output's block, which may only be freed: %s",
-                 job->text) >= 0) {
+    if (job->status && job->text && asprintf(&text, "%s: %s", prefix, job->text) >= 0) {
         free(job->text);
         job->text = text;
     }
+}
+
+void job_warn_of_unsafe_output(struct job *job)
+{
+    const struct block *out = job_out(job)->block;
+    if (out && out->unsafe && !out->is_scratch)
+        job_prefix_message(
+            job, "a worker may still write to the output's block, which may only be freed");
 }
 
 void job_release(struct job *job)

@@ -123,6 +123,9 @@ void job_fail(struct job *job, const gpusum_error *cause);
 /* Whether the worker of that contact_id has refused to attach one of its blocks. */
 bool job_was_refused_by(const struct job *job, uint64_t worker);
 
+/* Puts "PREFIX: " before its message, if it has failed. */
+void job_prefix_message(struct job *job, const char *prefix);
+
 /* Adds to the message of a failed job, if its output is in a block that has become unsafe. */
 void job_warn_of_unsafe_output(struct job *job);
 

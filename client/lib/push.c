@@ -242,16 +242,6 @@ static bool is_in_doubt(const struct job *job)
     return job->status && job->total->attempts && !(refused && job->operation != WIRE_WRITE);
 }
 
-static void say_if_in_doubt(struct job *job)
-{
-    char *text;
-    if (job->text && is_in_doubt(job) &&
-        asprintf(&text, "the push may or may not have counted: %s", job->text) >= 0) {
-        free(job->text);
-        job->text = text;
-    }
-}
-
 /* Sends END, or the worker would keep the push's room until it stalled. The failure is set aside
  * until END has been answered. */
 static bool give_up_room(struct job *job)
@@ -296,7 +286,8 @@ bool push_advance(struct job *job)
         return take_next_step(job, WIRE_BEGIN);
     if (starts_over)
         job->status = GPUSUM_TIMEOUT;
-    say_if_in_doubt(job);
+    if (is_in_doubt(job))
+        job_prefix_message(job, "the push may or may not have counted");
     bool reader_failed = job->status == GPUSUM_SYSTEM || job->status == GPUSUM_INVALID;
     return step == WIRE_WRITE && reader_failed && give_up_room(job);
 }

@@ -13,6 +13,13 @@
 /* Kernels are quickest on arrays that start at a multiple of this. */
 enum { ALIGNMENT = 256 };
 
+struct scratch {
+    struct blocks *blocks;
+    struct block *block;    /* NULL if the job stays where it is */
+    struct job_array out;   /* the caller's, if the result has moved */
+    struct gpu_copy result; /* back to there */
+};
+
 static size_t bytes_of(const struct job *job, unsigned index)
 {
     return job->count * type_size(sum_type_of(&job->spec, index));
@@ -102,14 +109,14 @@ static gpusum_status move_push(struct scratch *scratch, struct job *job, gpusum_
     return status;
 }
 
-gpusum_status scratch_move_job(struct scratch *scratch, struct job *job, gpusum_error *err)
+static gpusum_status move_job(struct scratch *scratch, struct job *job, gpusum_error *err)
 {
     if (job_push(job))
         return move_push(scratch, job, err);
     return job_is_on_gpu(job) ? move_arrays(scratch, job, err) : GPUSUM_OK;
 }
 
-gpusum_status scratch_finish(struct scratch *scratch, gpusum_status outcome, gpusum_error *err)
+static gpusum_status finish(struct scratch *scratch, gpusum_status outcome, gpusum_error *err)
 {
     if (!outcome && scratch->out.gpu)
         outcome = gpu_copy_many(scratch->out.gpu, &scratch->result, 1, err);
@@ -123,9 +130,9 @@ gpusum_status scratch_run(struct blocks *blocks, struct job *job, job_runner *ru
                           gpusum_error *err)
 {
     struct scratch scratch = {.blocks = blocks};
-    gpusum_status status = scratch_move_job(&scratch, job, err);
+    gpusum_status status = move_job(&scratch, job, err);
     if (!status)
         status = run(context, job, err);
     job_free(job);
-    return scratch_finish(&scratch, status, err);
+    return finish(&scratch, status, err);
 }

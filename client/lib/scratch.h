@@ -13,19 +13,4 @@ typedef gpusum_status job_runner(void *context, struct job *job, gpusum_error *e
 gpusum_status scratch_run(struct blocks *blocks, struct job *job, job_runner *run, void *context,
                           gpusum_error *err);
 
-/* It starts zeroed but for `blocks`. */
-struct scratch {
-    struct blocks *blocks;
-    struct block *block;    /* NULL if the job stays where it is */
-    struct job_array out;   /* the caller's, if the result has moved */
-    struct gpu_copy result; /* back to there */
-};
-
-/* Moves the arrays of a job that has not started, if that is worth it. scratch_finish must follow,
- * even after a failure. */
-gpusum_status scratch_move_job(struct scratch *scratch, struct job *job, gpusum_error *err);
-
-/* Copies the result back if the job's `outcome` is good, and gives the outcome of the whole. */
-gpusum_status scratch_finish(struct scratch *scratch, gpusum_status outcome, gpusum_error *err);
-
 #endif

@@ -3,11 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "common/pages.h"
 #include "common/random.h"
 
-#define HUGE_PAGE (2 * MIB)
 #define SHORTEST_WAIT (20 * MILLISECOND)
 
 /* How often a pull starts over because the worker has let go of its snapshot. */
@@ -138,17 +137,6 @@ static gpusum_status describe(struct snapshot *self, char *data, const char *enc
     return status;
 }
 
-/* The lanes fault the pages in, which huge ones make several times as quick. */
-static char *allocate(size_t size)
-{
-    void *bytes;
-    if (posix_memalign(&bytes, size < HUGE_PAGE ? CUT_STEP : HUGE_PAGE, size + 1))
-        return NULL;
-    if (size >= HUGE_PAGE)
-        madvise(bytes, size - size % HUGE_PAGE, MADV_HUGEPAGE);
-    return bytes;
-}
-
 static gpusum_status fetch(struct snapshot *self, bool deferred, gpusum_error *err)
 {
     const struct wire_facts *facts = &self->facts;
@@ -157,7 +145,7 @@ static gpusum_status fetch(struct snapshot *self, bool deferred, gpusum_error *e
     size_t data_size = deferred ? 0 : facts->data_size;
     size_t size = data_size + facts->layout_size + facts->names_size;
     free(self->bytes);
-    if (!(self->bytes = allocate(size)))
+    if (!(self->bytes = pages_allocate(size)))
         return FAIL(err, GPUSUM_SYSTEM, "out of memory for a snapshot of %zu bytes", size);
     if (read_bytes(self, facts->data_size - data_size, &(struct job_array){.data = self->bytes},
                    size, err))

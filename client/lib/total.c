@@ -12,37 +12,37 @@ enum { LONGEST_WAIT_MS = 1000 };
 enum { PROBES = 4 };
 
 /* Lanes to one endpoint. */
-struct total_route {
+struct total_lanes {
     struct settings settings;
     struct dispatcher dispatcher;
 };
 
-static void close_route(struct total_route *route)
+static void close_lanes(struct total_lanes *lanes)
 {
-    if (!route)
+    if (!lanes)
         return;
-    dispatcher_close(&route->dispatcher);
-    settings_free(&route->settings);
-    free(route);
+    dispatcher_close(&lanes->dispatcher);
+    settings_free(&lanes->settings);
+    free(lanes);
 }
 
 /* Without `for_pushes` it has just one lane. */
-static gpusum_status open_route(struct total_route **opened, struct totals *totals, unsigned place,
+static gpusum_status open_lanes(struct total_lanes **opened, struct totals *totals, unsigned place,
                                 bool for_pushes, gpusum_error *err)
 {
     const struct scheduler *main = &totals->main->scheduler;
-    struct total_route *route = calloc(1, sizeof *route);
-    if (!route)
+    struct total_lanes *lanes = calloc(1, sizeof *lanes);
+    if (!lanes)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    route->settings = settings_for_one(main->settings, place);
+    lanes->settings = settings_for_one(main->settings, place);
     if (!for_pushes)
-        route->settings.lanes = 1;
-    if (dispatcher_open(&route->dispatcher, &route->settings, totals->blocks, main->completions,
+        lanes->settings.lanes = 1;
+    if (dispatcher_open(&lanes->dispatcher, &lanes->settings, totals->blocks, main->completions,
                         err)) {
-        close_route(route);
+        close_lanes(lanes);
         return err->status;
     }
-    *opened = route;
+    *opened = lanes;
     return GPUSUM_OK;
 }
 
@@ -54,8 +54,8 @@ void totals_init(struct totals *totals, struct dispatcher *main, struct blocks *
 
 void totals_close(struct totals *totals)
 {
-    for (size_t i = 0; i < COUNT_OF(totals->routes); i++)
-        close_route(totals->routes[i]);
+    for (size_t i = 0; i < COUNT_OF(totals->by_place); i++)
+        close_lanes(totals->by_place[i]);
     senders_free(&totals->senders);
     pthread_mutex_destroy(&totals->lock);
 }
@@ -63,9 +63,9 @@ void totals_close(struct totals *totals)
 void totals_withdraw(struct totals *totals)
 {
     pthread_mutex_lock(&totals->lock);
-    for (size_t i = 0; i < COUNT_OF(totals->routes); i++)
-        if (totals->routes[i])
-            scheduler_withdraw(&totals->routes[i]->dispatcher.scheduler, NULL);
+    for (size_t i = 0; i < COUNT_OF(totals->by_place); i++)
+        if (totals->by_place[i])
+            scheduler_withdraw(&totals->by_place[i]->dispatcher.scheduler, NULL);
     pthread_mutex_unlock(&totals->lock);
 }
 
@@ -85,11 +85,11 @@ static gpusum_status locate(struct total *total, struct totals *totals, const ch
     if (totals->main->scheduler.settings->endpoints.count == 1)
         return GPUSUM_OK;
     unsigned place = place_of(totals, name);
-    struct total_route **route = &totals->routes[place];
+    struct total_lanes **lanes = &totals->by_place[place];
     pthread_mutex_lock(&totals->lock);
-    gpusum_status status = *route ? GPUSUM_OK : open_route(route, totals, place, true, err);
+    gpusum_status status = *lanes ? GPUSUM_OK : open_lanes(lanes, totals, place, true, err);
     if (!status)
-        total->dispatcher = &(*route)->dispatcher;
+        total->dispatcher = &(*lanes)->dispatcher;
     pthread_mutex_unlock(&totals->lock);
     return status;
 }
@@ -134,16 +134,16 @@ static gpusum_status identify(struct dispatcher *dispatcher, uint64_t *worker, g
 /* Sets `*differ` if several connections that are open together reach different workers. */
 static gpusum_status probe(struct totals *totals, unsigned place, bool *differ, gpusum_error *err)
 {
-    struct total_route *routes[PROBES] = {0};
+    struct total_lanes *probes[PROBES] = {0};
     uint64_t workers[PROBES];
     gpusum_status status = GPUSUM_OK;
     *differ = false;
     for (unsigned i = 0; !status && !*differ && i < PROBES; i++)
-        if (!(status = open_route(&routes[i], totals, place, false, err)) &&
-            !(status = identify(&routes[i]->dispatcher, &workers[i], err)))
+        if (!(status = open_lanes(&probes[i], totals, place, false, err)) &&
+            !(status = identify(&probes[i]->dispatcher, &workers[i], err)))
             *differ = workers[i] != workers[0];
     for (unsigned i = 0; i < PROBES; i++)
-        close_route(routes[i]);
+        close_lanes(probes[i]);
     return status;
 }
 

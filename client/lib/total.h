@@ -11,8 +11,9 @@ struct totals {
     struct senders senders;
 
     pthread_mutex_t lock;
-    struct total_route *routes[MAX_ENDPOINTS]; /* by the place of the endpoint; NULL until needed */
-    atomic_bool one_worker[MAX_ENDPOINTS];     /* has been found to be behind it */
+    /* These two are by the endpoint's place, as settings_for_one counts it. */
+    struct total_lanes *by_place[MAX_ENDPOINTS]; /* NULL until needed */
+    atomic_bool one_worker[MAX_ENDPOINTS];       /* has been found to be behind it */
 };
 
 /* One total that exists, or did. It does not change. */

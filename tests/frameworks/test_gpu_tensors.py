@@ -103,3 +103,10 @@ def test_a_call_waits_for_the_current_stream(client, kind, count):
         tensor.fill_(1)
         result = client.add(array, array)
     assert_same(result, torch.full_like(tensor, 2), kind)
+
+
+def test_an_output_with_gaps_is_complete_on_return(client):
+    a, out = torch.ones(16 << 20, device="cuda"), torch.zeros(16 << 20, 8, device="cuda")
+    client.add(a, a, out=out[:, 0])
+    assert torch.cuda.current_stream().query()
+    assert (out[:, 0] == 2).all() and not out[:, 1:].any()

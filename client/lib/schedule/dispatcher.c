@@ -47,15 +47,14 @@ void dispatcher_run(struct dispatcher *dispatcher, struct job *job)
     pthread_cond_destroy(&done);
 }
 
+static gpusum_status run_to_outcome(void *dispatcher, struct job *job, gpusum_error *err)
+{
+    dispatcher_run(dispatcher, job);
+    return job_outcome(job, err);
+}
+
 gpusum_status dispatcher_finish(struct dispatcher *dispatcher, struct blocks *blocks,
                                 struct job *job, gpusum_error *err)
 {
-    struct scratch scratch = {.blocks = blocks};
-    gpusum_status status = scratch_move_job(&scratch, job, err);
-    if (!status) {
-        dispatcher_run(dispatcher, job);
-        status = job_outcome(job, err);
-    }
-    job_free(job);
-    return scratch_finish(&scratch, status, err);
+    return scratch_run(blocks, job, run_to_outcome, dispatcher, err);
 }
