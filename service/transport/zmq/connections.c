@@ -146,7 +146,7 @@ void connections_update(struct connections *connections)
 void connections_watch(struct connections *connections)
 {
     const struct gauge *count = &connections->stats->connections;
-    nanos now = clock_now();
+    nanos now = connections->watched_at = clock_now();
     while (count->used > count->limit && drop_idle(connections, false, SURPLUS_LASTS, now))
         ;
     for (int checked = 0, seen = 0; checked < CHECKS_A_TICK && seen < connections->size; seen++) {
@@ -192,6 +192,8 @@ static bool take_back_spare(struct connections *connections)
 static bool make_room(struct connections *connections, uint64_t client, nanos now)
 {
     const struct stats *stats = connections->stats;
+    /* If this thread has been held up since the last tick, busy connections would look idle. */
+    now = MIN(now, connections->watched_at + IDLE_ENOUGH / 2);
     return connections->admitted + stats->channels.used < stats->connections.limit ||
            drop_idle(connections, true, IDLE_ENOUGH, now) ||
            (!admitted_of(connections, client) && take_back_spare(connections));

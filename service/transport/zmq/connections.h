@@ -27,6 +27,7 @@ struct connections {
     struct connection *by_fd;
     int size, swept;
     size_t open, admitted;
+    nanos watched_at;  /* the last tick, at which the busy ones were noted */
     nanos released_at; /* the last drop for memory, or message from a connection that has ended */
 };
 
