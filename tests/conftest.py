@@ -1,11 +1,14 @@
 import contextlib
 import resource
+import subprocess
 
 import pytest
 
 from harness import library, sanitizer
 from harness.adding import Adder
-from harness.worker import Worker, has_gpu
+from harness.gpu import Caller
+from harness.programs import BIN
+from harness.worker import Worker, has_gpu, with_standin_driver
 
 
 def pytest_addoption(parser):
@@ -112,3 +115,30 @@ def python_client(keep, cpu_worker):
     from harness.package import gpusum  # here, since importing it may skip
 
     return keep(gpusum.connect(cpu_worker.ipc, timeout=60))
+
+
+@pytest.fixture(scope="module", params=["standin", "gpu"])
+def gpu(request):
+    """As `device`, without the CPU."""
+    if request.param == "gpu" and not has_gpu():
+        pytest.skip("this host has no GPU")
+    return request.param
+
+
+@pytest.fixture
+def lender(gpu, start_worker):
+    """A worker that can lend GPU blocks."""
+    return start_worker(gpu)
+
+
+@pytest.fixture
+def start_caller(gpu, keep):
+    """Starts a gpu_caller on the driver that goes with the worker's."""
+
+    def start(endpoint, *words):
+        env = with_standin_driver() if gpu == "standin" else None
+        command = [BIN / "gpu_caller", endpoint, *map(str, words)]
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        return keep(Caller(command, text=True, env=env, **pipes))
+
+    return start
