@@ -12,9 +12,7 @@ import pytest
 from harness.gpu import ask_all, join, join_anew, lent, order_all, standin_only
 from harness.judge import MIB
 from harness.programs import LIBRARY, wait_for
-from harness.wire import (
-    Channel,
-)
+from harness.wire import Channel
 
 
 def test_the_library_needs_no_cuda():

@@ -35,13 +35,17 @@ def standin():
         yield worker
 
 
+def ask_for_loan(link, size, uuid=STANDIN_UUID):
+    """Gives the reply, and the descriptors that came with it."""
+    link.send(header(operation=PING) + bytes(16) + uuid + struct.pack("<Q", size))
+    answer, descriptors, *_ = socket.recv_fds(link, 4096, 1)
+    return Reply.parse(answer[: REPLY.size], answer[REPLY.size :]), descriptors
+
+
 @pytest.fixture
 def borrow(keep):
     def ask(worker, size, uuid=STANDIN_UUID):
-        link = keep(session(worker.ipc_path))
-        link.send(header(operation=PING) + bytes(16) + uuid + struct.pack("<Q", size))
-        answer, descriptors, *_ = socket.recv_fds(link, 4096, 1)
-        reply = Reply.parse(answer[: REPLY.size], answer[REPLY.size :])
+        reply, descriptors = ask_for_loan(keep(session(worker.ipc_path)), size, uuid)
         assert len(descriptors) == (reply.status == "ok")
         for descriptor in descriptors:
             os.close(descriptor)
@@ -81,8 +85,7 @@ def test_places_in_a_gpu_block_are_checked(standin, borrow, keep):
 @standin_only
 def test_memory_that_is_kept_after_its_session_is_never_lent_again(lender, start_caller, keep):
     with session(lender.ipc_path) as link:
-        link.send(header(operation=PING) + bytes(16) + STANDIN_UUID + struct.pack("<Q", 10 * MIB))
-        _, (descriptor,), *_ = socket.recv_fds(link, 4096, 1)
+        _, (descriptor,) = ask_for_loan(link, 10 * MIB)
     kept = keep(mmap.mmap(descriptor, 10 * MIB))  # the stand-in's memory is a memfd
     os.close(descriptor)
     wait_for(lambda: not lent(lender.info()), "the block to be taken back")
