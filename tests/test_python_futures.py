@@ -4,9 +4,11 @@ import asyncio
 import concurrent.futures
 import contextlib
 import gc
-import os
+import itertools
 import signal
+import sys
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -25,8 +27,10 @@ def worker(start_worker):
 
 
 @pytest.fixture
-def client(keep, worker):
-    return keep(gpusum.connect(worker.ipc, timeout=NO_TIMEOUT))
+def client(worker):
+    with gpusum.connect(worker.ipc, timeout=NO_TIMEOUT) as connected:
+        yield connected
+        connected.withdraw()  # a test that fails may leave jobs on a paused worker
 
 
 def test_each_sum_of_a_batch_has_its_own_outcome(python_client):
@@ -154,11 +158,12 @@ def test_closing_ends_the_calls_of_other_threads(client, worker):
 
 @contextlib.contextmanager
 def signal_soon(handler=signal.default_int_handler):
-    """Sending it takes the GIL, so this also shows that the call has released that."""
+    """Sending it takes the GIL, so this also shows that the call has released that. It goes to the
+    timer's thread, and so does not wake the call, like one that comes just before a sleep."""
     before = signal.signal(signal.SIGINT, handler)
-    timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
-    timer.start()
+    timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
     try:
+        timer.start()
         yield
     finally:
         timer.cancel()
@@ -173,7 +178,8 @@ def ctrl_c(call, *args, **options):
 def leave_with_block(client, a, out):
     with client:
         client.submit([(a, a)], out=[out])
-        threading.Event().wait()
+        while True:
+            time.sleep(0.01)
 
 
 # Each is given a client, an operand and an output.
@@ -199,6 +205,44 @@ def test_ctrl_c_ends_a_sum_on_a_frozen_worker(transport, client, worker, wait):
         assert (client.add(a, a) == 2).all()
     worker.stop()
     assert (out == 7).all()
+
+
+@contextlib.contextmanager
+def ctrl_c_at(moment):
+    """Counts the moments at which Python acts on a signal: a function starts, or C returns."""
+    moments = itertools.count()
+
+    def count(_frame, event, _function):
+        if event in ("call", "c_return") and next(moments) == moment:
+            raise KeyboardInterrupt
+
+    sys.setprofile(count)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+@pytest.mark.parametrize("wait", [gpusum.Future.result, gpusum.Future.exception])
+def test_ctrl_c_at_any_moment_of_a_wait_leaves_no_lock_held(client, worker, wait):
+    worker.pause()
+    for moment in range(30):
+        (future,) = client.submit([(np.ones(4), np.ones(4))])
+        with pytest.raises(KeyboardInterrupt), ctrl_c_at(moment):
+            wait(future)
+        client.withdraw()
+        assert isinstance(future.exception(0), gpusum.WithdrawnError)
+
+
+def test_a_wait_for_a_future_ends_at_its_timeout(client, worker):
+    worker.pause()
+    (future,) = client.submit([(np.ones(4), np.ones(4))])
+    for wait, timeout in itertools.product([future.result, future.exception], [-1, 0, 0.15]):
+        with pytest.raises(TimeoutError):
+            wait(timeout)
+    worker.resume()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        assert all((result == 2).all() for result in pool.map(future.result, [None, 60] * 2))
 
 
 def test_ctrl_c_ends_the_other_waits_on_a_frozen_worker(transport, client, worker):

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from gpusum import _native
 from gpusum._errors import InvalidError
+from gpusum._latch import LONGEST_SLEEP, Latch
 
 Result = TypeVar("Result")
 
@@ -24,20 +25,28 @@ class Future(concurrent.futures.Future[Result]):
     def __init__(self, background: "Background") -> None:
         super().__init__()
         self._background = background
+        self._finished = Latch()
+        self.add_done_callback(Future._end_waits)
         self.set_running_or_notify_cancel()
 
     def result(self, timeout: float | None = None) -> Result:
         with self._background.waiting(self):
-            return super().result(timeout)
+            self._finished.wait(timeout)
+            return super().result(0)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         with self._background.waiting(self):
-            return super().exception(timeout)
+            self._finished.wait(timeout)
+            return super().exception(0)
 
     def __await__(self) -> Generator[Any, None, Result]:
         import asyncio  # here, since it is slow to import
 
         return asyncio.wrap_future(self).__await__()
+
+    @staticmethod
+    def _end_waits(future: Any) -> None:
+        future._finished.open()
 
 
 class Background:
@@ -80,7 +89,7 @@ class Background:
         with self._lock:
             while self._thread and self._client:
                 _native.withdraw(self._client)
-                if self._changed.wait_for(self._nothing_to_wait_for, 0.1):
+                if self._changed.wait_for(self._nothing_to_wait_for, LONGEST_SLEEP):
                     break
 
     def close(self, withdraws: bool) -> None:
@@ -91,7 +100,8 @@ class Background:
             if withdraws:
                 self.withdraw()
             with self.waiting(), self._lock:
-                self._changed.wait_for(self._nothing_to_wait_for)
+                while not self._nothing_to_wait_for():
+                    self._changed.wait(LONGEST_SLEEP)
         finally:
             # While the thread runs, withdraw() needs the client. The thread drops it when it ends.
             if not self._thread:
