@@ -1,4 +1,4 @@
-"""Arrays on a GPU, through tests/programs/gpu_caller.c, which checks every result.
+"""Arrays on a GPU, through tests/programs/gpu_caller, which checks every result.
 
 A word such as "ghb" gives the place of each array: h for the host's memory, s for a shared block, g
 for the caller's own GPU memory, and b for a GPU block.

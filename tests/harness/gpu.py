@@ -1,4 +1,4 @@
-"""Drives tests/programs/gpu_caller.c."""
+"""Drives tests/programs/gpu_caller."""
 
 import json
 import subprocess
