@@ -269,7 +269,7 @@ static bool find_contact(struct connection *connection, const struct wire_welcom
 {
     struct zmq_connection *self = self_of(connection);
     struct route *route = connection->route;
-    check_monitor(self); /* which tells the stream's descriptor */
+    check_monitor(self); /* which sets `kernel_fd` */
     int fd = self->dealer.kernel_fd;
     const char *path = route->endpoint->path;
     route->contact = (struct contact){
