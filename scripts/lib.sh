@@ -110,11 +110,12 @@ run_ctest() {
 }
 
 # run_pytest FOLDER [PYTEST_OPTION...]: in $GPUSUM_TEST_PROCESSES processes. Many tests mostly
-# sleep, so the default is two for each core, up to 8.
+# sleep, so the default is two for each core, up to 8. It stops after ten failures, since on a
+# shared worker that has died each of hundreds of tests would wait for a minute.
 run_pytest() {
     local processes=$((2 * $(nproc)))
     processes=${GPUSUM_TEST_PROCESSES:-$((processes < 8 ? processes : 8))}
-    GPUSUM_BUILD=$1 .venv/bin/pytest --numprocesses="$processes" "${@:2}"
+    GPUSUM_BUILD=$1 .venv/bin/pytest --numprocesses="$processes" --maxfail=10 "${@:2}"
 }
 
 # check_self_contained PATTERN FILE...: they may use only the libraries whose paths match, and the C

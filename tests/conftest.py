@@ -8,6 +8,7 @@ from harness import library, sanitizer
 from harness.adding import Adder
 from harness.gpu import Caller
 from harness.programs import BIN
+from harness.watchdog import Watchdog
 from harness.worker import Worker, has_gpu, with_standin_driver
 
 
@@ -24,6 +25,7 @@ def pytest_configure(config):
     sanitizer.set_options()
     if config.option.markexpr != "not library":
         sanitizer.preload()
+    config.pluginmanager.register(Watchdog())
 
 
 def loads_library(item):
