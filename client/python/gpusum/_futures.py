@@ -30,14 +30,12 @@ class Future(concurrent.futures.Future[Result]):
         self.set_running_or_notify_cancel()
 
     def result(self, timeout: float | None = None) -> Result:
-        with self._background.waiting(self):
-            self._finished.wait(timeout)
-            return super().result(0)
+        self._background.wait(self._finished, timeout)
+        return super().result(0)
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        with self._background.waiting(self):
-            self._finished.wait(timeout)
-            return super().exception(0)
+        self._background.wait(self._finished, timeout)
+        return super().exception(0)
 
     def __await__(self) -> Generator[Any, None, Result]:
         import asyncio  # here, since it is slow to import
@@ -72,8 +70,9 @@ class Background:
         start: Callable[[tuple["_native.Holder", ...]], None],
     ) -> list[Future[Any]]:
         """Each job comes with what to call for its result. `start` hands them to the library."""
+        self._check_process()
         holders = tuple((job, finish, Future[Any](self)) for job, finish in jobs)
-        with self.waiting(), self._lock:
+        with self._withdrawing_on_ctrl_c(), self._lock:
             if self._closed:
                 raise InvalidError("the client is closed")
             client = self._client
@@ -99,7 +98,7 @@ class Background:
         try:
             if withdraws:
                 self.withdraw()
-            with self.waiting(), self._lock:
+            with self._withdrawing_on_ctrl_c(), self._lock:
                 while not self._nothing_to_wait_for():
                     self._changed.wait(LONGEST_SLEEP)
         finally:
@@ -107,12 +106,19 @@ class Background:
             if not self._thread:
                 self._client = None
 
-    @contextmanager
-    def waiting(self, future: Future[Any] | None = None) -> Iterator[None]:
-        """Ctrl-C leaves this block only once the library has let go of every array."""
+    def wait(self, finished: Latch, timeout: float | None) -> None:
+        """Waits for the latch of a future."""
         self._check_process()
-        if future and self._thread is threading.current_thread() and not future.done():
+        if finished.is_open:
+            return
+        if self._thread is threading.current_thread():
             raise InvalidError("a future's callback cannot wait for another future of its client")
+        with self._withdrawing_on_ctrl_c():
+            finished.wait(timeout)
+
+    @contextmanager
+    def _withdrawing_on_ctrl_c(self) -> Iterator[None]:
+        """Ctrl-C leaves this block only once the library has let go of every array."""
         try:
             yield
         except KeyboardInterrupt:

@@ -14,17 +14,17 @@ class Latch:
     blocks the thread that would set it. Nothing can block open()."""
 
     def __init__(self) -> None:
-        self._is_open = False
+        self.is_open = False
         self._gate = threading.Lock()
         self._gate.acquire()
 
     def open(self) -> None:
-        self._is_open = True
+        self.is_open = True
         self._gate.release()
 
     def wait(self, timeout: float | None) -> None:
         """Returns once it is open, or after `timeout` seconds."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
-        while not self._is_open and (left := deadline - time.monotonic()) > 0:
+        while not self.is_open and (left := deadline - time.monotonic()) > 0:
             if self._gate.acquire(timeout=min(left, LONGEST_SLEEP)):
                 self._gate.release()  # wakes the next thread that waits
