@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(gpu-sum VERSION 0.1.0 LANGUAGES C
         DESCRIPTION "A service that adds arrays on GPUs and CPUs")
 

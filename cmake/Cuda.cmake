@@ -45,7 +45,7 @@ if(DEFINED ENV{CUDAHOSTCXX})
 elseif(CMAKE_CUDA_HOST_COMPILER)
   list(APPEND probe_flags -ccbin ${CMAKE_CUDA_HOST_COMPILER})
 endif()
-execute_process(COMMAND ${nvcc} ${probe_flags} -std=c++17 ${probe}.cu -o ${probe}
+execute_process(COMMAND ${nvcc} ${probe_flags} -std=c++20 ${probe}.cu -o ${probe}
                 RESULT_VARIABLE nvcc_failed OUTPUT_FILE ${probe}.log ERROR_FILE ${probe}.log)
 if(nvcc_failed)
   without_cuda(WARNING "CUDA ${release} does not work with the C++ compiler or C library"
@@ -74,7 +74,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
       CACHE STRING "GPU generations to compile for")
 endif()
 
-set(CMAKE_CUDA_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)

@@ -53,10 +53,10 @@ struct cu_access {
     X(cuMemAlloc, _v2, (char **data, size_t size))                                                 \
     X(cuMemFree, _v2, (char *data))                                                                \
     X(cuMemCreate, ,                                                                               \
-      (uint64_t * memory, size_t size, const struct cu_allocation *how, uint64_t flags))           \
+      (uint64_t *memory, size_t size, const struct cu_allocation *how, uint64_t flags))            \
     X(cuMemRelease, , (uint64_t memory))                                                           \
     X(cuMemExportToShareableHandle, , (int *fd, uint64_t memory, int type, uint64_t flags))        \
-    X(cuMemImportFromShareableHandle, , (uint64_t * memory, intptr_t fd, int type))                \
+    X(cuMemImportFromShareableHandle, , (uint64_t *memory, intptr_t fd, int type))                 \
     X(cuMemAddressReserve, ,                                                                       \
       (char **data, size_t size, size_t alignment, char *wanted, uint64_t flags))                  \
     X(cuMemAddressFree, , (char *data, size_t size))                                               \

@@ -17,7 +17,7 @@ enum { CACHE_LINE = 64 };
 #define MOST_BYTES ((uint64_t)1 << 47)
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
 static inline size_t clamp(size_t value, size_t low, size_t high)
 {

@@ -32,7 +32,7 @@ BIT_CAST(f64_from_bits, uint64_t, double)
 
 /* Drops the low `count` bits, to nearest with ties to even. A macro, so that it takes vectors. */
 #define SHIFT_ROUNDING(bits, count)                                                                \
-    (((bits) + ((1U << (count)) / 2 - 1) + ((bits) >> (count)&1)) >> (count))
+    (((bits) + ((1U << (count)) / 2 - 1) + ((bits) >> (count) & 1)) >> (count))
 
 INLINE float bf16_to_f32(uint32_t bits)
 {

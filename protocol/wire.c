@@ -15,7 +15,7 @@ enum { FLAG_WEIGHTS = 1, FLAG_MEAN = 2, FLAG_PLACES = 4, FLAG_TYPES = 8, FLAGS_K
 
 /* The start of every header, in every version. */
 struct preamble {
-    char magic[4];
+    [[gnu::nonstring]] char magic[4];
     uint16_t version;
     uint16_t code; /* the operation, or the status */
     uint64_t id;

@@ -12,8 +12,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
         libsystemd-dev libzmq3-dev zlib1g-dev)
     for_python_package=(python3-dev)
     to_test=(libcmocka-dev "${for_python_package[@]}")
-    to_fuzz=(clang-14 libclang-rt-14-dev)
-    to_lint=(clang-format-14 clang-tidy-14 git shellcheck)
+    to_fuzz=(clang-22 libclang-rt-22-dev)
+    to_lint=(clang-format-22 clang-tidy-22 git shellcheck)
     to_package=(file patchelf)
     to_check_packages=(lintian man-db systemd)
 }
@@ -93,7 +93,7 @@ configure_with_ninja() {
 # configure_fuzzers FOLDER
 configure_fuzzers() {
     need_to_build "${to_test[@]}" "${to_fuzz[@]}"
-    configure_with_ninja "$1" -DCMAKE_C_COMPILER=clang-14 -DCMAKE_BUILD_TYPE=RelWithDebInfo \
+    configure_with_ninja "$1" -DCMAKE_C_COMPILER=clang-22 -DCMAKE_BUILD_TYPE=RelWithDebInfo \
         -DGPUSUM_FUZZ=ON -DGPUSUM_SANITIZE=address,undefined,fuzzer-no-link -DGPUSUM_TESTS=ON \
         -DGPUSUM_CUDA=OFF
 }

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="this host has
 
 # The two commands that would need a real toolkit do nothing.
 PROJECT = f"""
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(detection NONE)
 macro(enable_language)
 endmacro()

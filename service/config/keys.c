@@ -13,9 +13,7 @@
 
 /* KEY(key, type, field, default, low, high, step) */
 #define KEY(name, kind, field, ...)                                                                \
-    {                                                                                              \
-        name, SETTING_##kind, offsetof(struct config, field), __VA_ARGS__                          \
-    }
+    {name, SETTING_##kind, offsetof(struct config, field), __VA_ARGS__}
 
 static const struct setting settings[] = {
     KEY("listen", LIST, listen, GPUSUM_DEFAULT_ENDPOINT, 1, 0, 0),

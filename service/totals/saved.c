@@ -16,7 +16,7 @@
 enum { VERSION = 1 };
 
 struct saved_head {
-    char magic[8];
+    [[gnu::nonstring]] char magic[8];
     uint32_t version, format_dropped;
     char name[GPUSUM_MAX_NAME + 1];
     uint64_t id, creator;

@@ -1,5 +1,5 @@
 # A project of its own, which .ci/consume builds against an installed gpu-sum.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 4.4)
 project(consumer LANGUAGES C CXX)
 
 find_package(gpusum REQUIRED)

@@ -99,8 +99,8 @@ static bool is_mrc_in(const struct file_facts *file, enum byte_order order)
 {
     enum { MODE_AT = 12, AXES_AT = 64, EXTENSION_AT = 92, STAMP_AT = 208, HEADER_SIZE = 1024 };
     enum { MAX_LENGTH = 1 << 20, MIN_UNSTAMPED_WIDTH = 16 };
-    static const unsigned char mode_bits[] = {
-        8, 16, 32, 32, 64, [6] = 16, [12] = 16, [16] = 24, [101] = 4};
+    static const unsigned char mode_bits[] = {8,        16,        32,        32,       64,
+                                              [6] = 16, [12] = 16, [16] = 24, [101] = 4};
     uint64_t mode = number_at(file, MODE_AT, 4, order), count = 1, axes = 0;
     if (file->size < HEADER_SIZE || mode >= COUNT_OF(mode_bits) || !mode_bits[mode])
         return false;
