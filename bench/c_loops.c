@@ -12,7 +12,7 @@ LOOP(loop_add)
 {
     gpusum_status status = GPUSUM_OK;
     while (!status && times--)
-        status = gpusum_add(handle, GPUSUM_F32, arrays[0], arrays[1], arrays[2], count, NULL);
+        status = gpusum_add(handle, GPUSUM_F32, arrays[0], arrays[1], arrays[2], count, nullptr);
     return status;
 }
 
@@ -22,7 +22,7 @@ LOOP(loop_push)
     gpusum_push push = {.tensors = &tensor, .tensor_count = 1};
     gpusum_status status = GPUSUM_OK;
     while (!status && times--)
-        status = gpusum_total_push(handle, &push, NULL);
+        status = gpusum_total_push(handle, &push, nullptr);
     return status;
 }
 
@@ -32,6 +32,6 @@ LOOP(loop_all_reduce)
         .type = GPUSUM_F32, .count = count, .a = arrays[0], .out = arrays[0], .mean = true};
     gpusum_status status = GPUSUM_OK;
     while (!status && times--)
-        status = gpusum_all_reduce(handle, &job, NULL);
+        status = gpusum_all_reduce(handle, &job, nullptr);
     return status;
 }

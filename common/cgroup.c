@@ -10,14 +10,14 @@
 #include "common/util.h"
 
 #define NO_LIMIT SIZE_MAX
-#define MAX_FILE (32 * KIB)
+constexpr size_t MAX_FILE = 32 * KIB;
 
 /* The text of a file, for the caller to free, or NULL. */
 static char *read_file(const char *folder, const char *name)
 {
-    char path[PATH_MAX], *text = NULL;
+    char path[PATH_MAX], *text = nullptr;
     if ((size_t)snprintf(path, sizeof path, "%s/%s", folder, name) < sizeof path)
-        textfile_read(path, MAX_FILE, &text, NULL);
+        textfile_read(path, MAX_FILE, &text, nullptr);
     return text;
 }
 
@@ -25,7 +25,7 @@ static char *read_file(const char *folder, const char *name)
 static size_t read_number(const char *folder, const char *name, int column)
 {
     char *text = read_file(folder, name);
-    long long number = text ? strtoll(column ? strchrnul(text, ' ') : text, NULL, 10) : 0;
+    long long number = text ? strtoll(column ? strchrnul(text, ' ') : text, nullptr, 10) : 0;
     free(text);
     return number > 0 && number < LLONG_MAX / 2 ? (size_t)number : NO_LIMIT;
 }

@@ -1,6 +1,5 @@
 #include "common/descriptors.h"
 
-#include <stdbool.h>
 #include <sys/resource.h>
 
 size_t descriptors_raise_limit(void)

@@ -6,8 +6,8 @@
 
 /* Fills `err` unless it is NULL. Control characters become '?', so a message that quotes outside
  * text stays one harmless line. Arguments may point into `err` itself, and %m works. */
-__attribute__((format(printf, 3, 4))) void error_set(gpusum_error *err, gpusum_status status,
-                                                     const char *format, ...);
+[[gnu::format(printf, 3, 4)]] void error_set(gpusum_error *err, gpusum_status status,
+                                             const char *format, ...);
 
 /* error_set as an expression whose value is the status: `return FAIL(err, GPUSUM_INVALID, ...)`. */
 #define FAIL(err, status, ...) (error_set(err, status, __VA_ARGS__), (status))

@@ -49,7 +49,7 @@ gpusum_status gpu_driver_check(int code, const char *call, gpusum_error *err)
 {
     if (!code)
         return GPUSUM_OK;
-    const char *name = NULL;
+    const char *name = nullptr;
     gpu_driver.cuGetErrorName(code, &name);
     return FAIL(err, GPUSUM_SYSTEM, "the NVIDIA driver failed in %s: %s (%d)", call,
                 name ? name : "an unknown error", code);
@@ -71,7 +71,7 @@ gpusum_status gpu_driver_map(uint64_t memory, size_t size, int device, char **da
                              gpusum_error *err)
 {
     char *reserved;
-    gpusum_status status = GPU_DRIVER(cuMemAddressReserve, &reserved, size, 0, NULL, 0);
+    gpusum_status status = GPU_DRIVER(cuMemAddressReserve, &reserved, size, 0, nullptr, 0);
     if (!status && (status = map_at(reserved, memory, size, device, err)))
         gpu_driver.cuMemAddressFree(reserved, size);
     if (!status)

@@ -76,8 +76,8 @@ gpusum_status thread_start(pthread_t *thread, const char *name, void *(*run)(voi
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(thread, NULL, run, arg);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int code = pthread_create(thread, nullptr, run, arg);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
     if (code)
         return FAIL(err, GPUSUM_SYSTEM, "cannot start the thread %s: %s", name, strerror(code));
     pthread_setname_np(*thread, name);

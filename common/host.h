@@ -3,7 +3,6 @@
 #define COMMON_HOST_H
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -11,9 +10,9 @@
 
 /* Times and durations are nanoseconds on the monotonic clock. */
 typedef int64_t nanos;
-#define MICROSECOND ((nanos)1000)
-#define MILLISECOND (1000 * MICROSECOND)
-#define SECOND (1000 * MILLISECOND)
+constexpr nanos MICROSECOND = 1000;
+constexpr nanos MILLISECOND = 1000 * MICROSECOND;
+constexpr nanos SECOND = 1000 * MILLISECOND;
 #define NEVER INT64_MAX
 
 nanos clock_now(void);

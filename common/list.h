@@ -2,8 +2,6 @@
 #ifndef COMMON_LIST_H
 #define COMMON_LIST_H
 
-#include <stdbool.h>
-
 #include "common/util.h"
 
 struct link {
@@ -62,7 +60,7 @@ static inline void list_splice(struct link *list, struct link *from)
 #define LIST_EACH(type, item, list, member)                                                        \
     for (struct link *at_ = (list)->next, *next_ = at_->next; at_ != (list);                       \
          at_ = next_, next_ = at_->next)                                                           \
-        for (type *item = CONTAINER_OF(at_, type, member); item; item = NULL)
+        for (type *item = CONTAINER_OF(at_, type, member); item; item = nullptr)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 #endif

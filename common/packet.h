@@ -2,7 +2,6 @@
 #ifndef COMMON_PACKET_H
 #define COMMON_PACKET_H
 
-#include <stdbool.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 

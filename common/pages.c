@@ -1,6 +1,5 @@
 #include "common/pages.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -10,13 +9,13 @@
 #define MADV_COLLAPSE 25 /* from Linux 6.1 */
 #endif
 
-#define SLICE (4 * MIB)
+constexpr size_t SLICE = 4 * MIB;
 
 void *pages_allocate(size_t size)
 {
     void *memory;
     if (posix_memalign(&memory, size < HUGE_PAGE ? CACHE_LINE : HUGE_PAGE, MAX(size, 1)))
-        return NULL;
+        return nullptr;
     if (size >= HUGE_PAGE)
         madvise(memory, size, MADV_HUGEPAGE);
     return memory;
@@ -25,15 +24,15 @@ void *pages_allocate(size_t size)
 char *pages_map(int memfd, size_t size)
 {
     size = roundup(size, (size_t)getpagesize());
-    char *room = mmap(NULL, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *room = mmap(nullptr, size + HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED)
-        return NULL;
+        return nullptr;
     size_t before = -(uintptr_t)room % HUGE_PAGE;
     char *data =
         mmap(room + before, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memfd, 0);
     if (data == MAP_FAILED) {
         munmap(room, size + HUGE_PAGE);
-        return NULL;
+        return nullptr;
     }
     if (before)
         munmap(room, before);

@@ -5,7 +5,7 @@
 
 #include "common/util.h"
 
-#define HUGE_PAGE (2 * MIB)
+constexpr size_t HUGE_PAGE = 2 * MIB;
 
 /* malloc(), on huge pages if it is large: faulting in small ones costs more than filling them. The
  * memory is private, and is aligned to a cache line. */

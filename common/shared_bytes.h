@@ -8,7 +8,7 @@
 
 struct shared_bytes {
     atomic_uint owners;
-    _Alignas(max_align_t) char data[];
+    alignas(max_align_t) char data[];
 };
 
 /* With one owner. NULL if out of memory. */

@@ -5,8 +5,8 @@
 #include "common/util.h"
 
 /* After a yield that took this long, spins are skipped for so many times as long. */
-#define CORE_WAS_TAKEN (500 * MICROSECOND)
-#define LONGEST_SKIP (100 * MILLISECOND)
+constexpr nanos CORE_WAS_TAKEN = 500 * MICROSECOND;
+constexpr nanos LONGEST_SKIP = 100 * MILLISECOND;
 enum { SKIP_FACTOR = 10 };
 
 bool spin_until(struct spinner *spinner, bool (*ready)(const void *arg), const void *arg)

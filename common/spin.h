@@ -10,7 +10,7 @@
 
 /* A sum that outlasts this pays for three wake-ups, about 100 us in all. A shorter spin would make
  * that a large step in its time. */
-#define LONGEST_SPIN (500 * MICROSECOND)
+constexpr nanos LONGEST_SPIN = 500 * MICROSECOND;
 
 /* What one place where a thread waits has learnt. Start with it zeroed. */
 struct spinner {

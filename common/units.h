@@ -2,7 +2,6 @@
 #ifndef COMMON_UNITS_H
 #define COMMON_UNITS_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include "common/host.h"

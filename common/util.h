@@ -7,9 +7,9 @@
 #include <sys/param.h> /* MIN, MAX, howmany, roundup */
 #include <unistd.h>
 
-#define KIB ((size_t)1 << 10)
-#define MIB ((size_t)1 << 20)
-#define GIB ((size_t)1 << 30)
+constexpr size_t KIB = 1 << 10;
+constexpr size_t MIB = 1 << 20;
+constexpr size_t GIB = 1 << 30;
 
 enum { CACHE_LINE = 64 };
 

@@ -66,7 +66,7 @@ void *zmqx_monitor(void *context, void *socket, int events)
     if (monitor && (zmq_socket_monitor(socket, MONITOR, events) ||
                     TEMP_FAILURE_RETRY(zmq_connect(monitor, MONITOR)))) {
         zmqx_unmonitor(socket, monitor);
-        return NULL;
+        return nullptr;
     }
     return monitor;
 }
@@ -75,7 +75,7 @@ void zmqx_unmonitor(void *socket, void *monitor)
 {
     if (!monitor)
         return;
-    zmq_socket_monitor(socket, NULL, 0);
+    zmq_socket_monitor(socket, nullptr, 0);
     zmq_close(monitor);
 }
 

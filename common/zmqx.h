@@ -3,7 +3,6 @@
 #ifndef COMMON_ZMQX_H
 #define COMMON_ZMQX_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include <zmq.h>

@@ -1,6 +1,5 @@
 /* Every sum but a pair on the CPU. A strip of running sums stays in the first-level cache while
  * each operand is added to it in turn; the compiler vectorises the loops over it. */
-#include <stdalign.h>
 
 #include "common/util.h"
 #include "kernels/cpu_isa.h"
@@ -67,7 +66,7 @@ INLINE void each_operand(const struct span *span, struct strip *strip, operand_a
             GPUSUM_TYPES(X)
 #undef X
         default:
-            __builtin_unreachable();
+            unreachable();
         }
     }
 }
@@ -82,7 +81,7 @@ INLINE bool is_small(gpusum_type type)
 INLINE void add_small(gpusum_type type, const struct span *span, unsigned k, struct strip *strip)
 {
     if (!is_small(type))
-        __builtin_unreachable();
+        unreachable();
     const size_t count = span->count;
     const void *restrict terms = take_terms(span, k, type);
     int32_t *restrict sums = strip->small;
@@ -114,7 +113,7 @@ INLINE void add_real(gpusum_type type, const struct span *span, unsigned k, stru
 INLINE void add_wide(gpusum_type type, const struct span *span, unsigned k, struct strip *strip)
 {
     if (element_is(type, TYPE_FLOAT))
-        __builtin_unreachable();
+        unreachable();
     if (is_small(type)) {
         add_small(type, span, k, strip);
         return;
@@ -158,7 +157,7 @@ static size_t round_reals(const struct sum_spec *spec, struct strip *strip, size
         GPUSUM_TYPES(X)
 #undef X
     default:
-        __builtin_unreachable();
+        unreachable();
     }
 }
 

@@ -80,7 +80,7 @@ static size_t add_words(const struct sum_spec *spec, struct span span)
         GPUSUM_TYPES(X)
 #undef X
     default:
-        __builtin_unreachable();
+        unreachable();
     }
 }
 

@@ -1,6 +1,5 @@
 /* Passes over a total on the CPU. A strip of values is widened to 64 bits and then folded, so that
  * the number of loops is that of the types plus that of the folds, and not their product. */
-#include <stdalign.h>
 
 #include "common/util.h"
 #include "kernels/cpu_isa.h"
@@ -39,7 +38,7 @@ static void widen(gpusum_type type, bool exact, uint64_t *wide, const void *valu
         GPUSUM_TYPES(X)
 #undef X
     default:
-        __builtin_unreachable();
+        unreachable();
     }
 }
 
@@ -114,7 +113,7 @@ static bool round_strip(const struct strip *strip)
         GPUSUM_TYPES(X)
 #undef X
     default:
-        __builtin_unreachable();
+        unreachable();
     }
 }
 

@@ -15,7 +15,7 @@
 #ifdef __CUDACC__
 #define INLINE static __device__ __forceinline__
 #else
-#define INLINE static inline __attribute__((always_inline))
+#define INLINE [[gnu::always_inline]] static inline
 #endif
 
 #define BIT_CAST(name, From, To)                                                                   \

@@ -3,8 +3,6 @@
 #ifndef KERNELS_PASS_H
 #define KERNELS_PASS_H
 
-#include <stdbool.h>
-
 #include <gpusum_types.h>
 
 enum pass_kind {

@@ -43,7 +43,7 @@ bool metadata_merge(json_t **kept, json_t *next, struct dropped_metadata *droppe
 
     if (json_object_size(*kept) == 0) {
         json_decref(*kept);
-        *kept = NULL;
+        *kept = nullptr;
     }
     return true;
 }

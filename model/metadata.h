@@ -4,7 +4,6 @@
 #define MODEL_METADATA_H
 
 #include <jansson.h>
-#include <stdbool.h>
 
 #include "model/name_list.h"
 

@@ -2,7 +2,6 @@
 #ifndef MODEL_NAME_LIST_H
 #define MODEL_NAME_LIST_H
 
-#include <stdbool.h>
 #include <stdio.h>
 
 enum { NAME_LIST_SHOWN = 3 };

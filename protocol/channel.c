@@ -8,8 +8,8 @@
 #include "common/error.h"
 #include "protocol/names.h"
 
-_Static_assert(ATOMIC_INT_LOCK_FREE == 2, "a lock would not be shared between processes");
-_Static_assert(offsetof(struct channel_memory, frames) == 69632, "as in docs/protocol.md");
+static_assert(ATOMIC_INT_LOCK_FREE == 2, "a lock would not be shared between processes");
+static_assert(offsetof(struct channel_memory, frames) == 69632, "as in docs/protocol.md");
 
 /* A result goes over the first operand's frame if it is of that size, and else after the last. With
  * types that differ, it does so only if every operand has a frame. */
@@ -83,8 +83,8 @@ gpusum_status channel_read_request(struct channel_memory *memory, unsigned index
     for (unsigned i = 0; i < outline.operands; i++) {
         unsigned type = outline.types_size ? request->types[i] : outline.type;
         if (!outline.places_size || !wire_token_set(&request->tables.places[i].token))
-            *frame++ =
-                (struct wire_frame){NULL, type_valid(type) ? outline.count * type_size(type) : 0};
+            *frame++ = (struct wire_frame){nullptr,
+                                           type_valid(type) ? outline.count * type_size(type) : 0};
     }
 
     struct wire_request *wire = &request->wire;

@@ -19,7 +19,6 @@
 #ifndef PROTOCOL_CHANNEL_H
 #define PROTOCOL_CHANNEL_H
 
-#include <stdalign.h>
 #include <stdatomic.h>
 
 #include "protocol/wire.h"
@@ -30,7 +29,7 @@ enum {
 };
 
 /* For the frames of one request. */
-#define CHANNEL_ROOM (2 * MIB)
+constexpr size_t CHANNEL_ROOM = 2 * MIB;
 
 enum mailbox_state { MAILBOX_EMPTY, MAILBOX_SENT, MAILBOX_TAKEN, MAILBOX_ANSWERED };
 

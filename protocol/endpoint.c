@@ -11,7 +11,7 @@
 
 static bool is_port(const char *text)
 {
-    long port = strtol(text, NULL, 10);
+    long port = strtol(text, nullptr, 10);
     return !text[strspn(text, "0123456789")] && port >= 1 && port <= UINT16_MAX;
 }
 

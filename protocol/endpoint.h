@@ -2,8 +2,6 @@
 #ifndef PROTOCOL_ENDPOINT_H
 #define PROTOCOL_ENDPOINT_H
 
-#include <stdbool.h>
-
 #include <gpusum_types.h>
 
 enum { MAX_ENDPOINTS = 64 };

@@ -1,7 +1,6 @@
 #include "protocol/keyfile.h"
 
 #include <fcntl.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,7 +46,7 @@ static char *next_line(char **rest)
         if (*line && *line != '#')
             return line;
     }
-    return NULL;
+    return nullptr;
 }
 
 /* No message quotes the file, which may hold a secret. */
@@ -58,7 +57,7 @@ static gpusum_status parse(char *text, const char *path, enum key_kind kind, str
     char *line = next_line(&text), *rest;
     if (!line)
         return FAIL(err, GPUSUM_INVALID, "%s holds no key", path);
-    const char *tag = strtok_r(line, BLANKS, &rest), *z85 = strtok_r(NULL, BLANKS, &rest);
+    const char *tag = strtok_r(line, BLANKS, &rest), *z85 = strtok_r(nullptr, BLANKS, &rest);
     if (strcmp(tag, kinds[other].tag) == 0)
         return FAIL(err, GPUSUM_INVALID, "%s holds a %s key, where a %s key is needed", path,
                     kinds[other].name, kinds[kind].name);
@@ -66,7 +65,7 @@ static gpusum_status parse(char *text, const char *path, enum key_kind kind, str
         return FAIL(err, GPUSUM_INVALID,
                     "%s is not a key file: it should start with \"%s\" (gpu-sum keygen makes one)",
                     path, kinds[kind].tag);
-    if (!z85 || !is_key(z85) || strtok_r(NULL, BLANKS, &rest))
+    if (!z85 || !is_key(z85) || strtok_r(nullptr, BLANKS, &rest))
         return FAIL(err, GPUSUM_INVALID, "%s holds a damaged key: a key is %d characters of Z85",
                     path, KEY_LENGTH);
     if (next_line(&text))

@@ -1,5 +1,6 @@
 #include "protocol/layout.h"
 
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,14 +57,14 @@ static const void *take(struct reader *reader, size_t size)
 {
     const char *start = reader->at;
     if (padded(size) > (size_t)(reader->end - start))
-        return NULL;
+        return nullptr;
     reader->at += padded(size);
     return start;
 }
 
 static bool take_text(struct reader *reader, size_t size, const char **text)
 {
-    *text = size ? take(reader, size) : NULL;
+    *text = size ? take(reader, size) : nullptr;
     return !size || (*text && strnlen(*text, size) == size - 1);
 }
 
@@ -77,7 +78,7 @@ void layout_measure(gpusum_tensor *tensor)
 {
     uint64_t bytes = type_size(tensor->type) * (tensor->form == GPUSUM_COMPLEX ? 2 : 1);
     for (unsigned axis = 0; axis < tensor->rank; axis++)
-        if (__builtin_mul_overflow(bytes, tensor->shape[axis], &bytes) || bytes > MOST_BYTES)
+        if (ckd_mul(&bytes, bytes, tensor->shape[axis]) || bytes > MOST_BYTES)
             bytes = MOST_BYTES + 1;
     tensor->bytes = bytes;
 }

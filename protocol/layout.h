@@ -10,7 +10,7 @@
 #include "protocol/names.h"
 
 /* For the encoding of a push's layout, which travels in one request. */
-#define LAYOUT_LIMIT (2 * MIB)
+constexpr size_t LAYOUT_LIMIT = 2 * MIB;
 
 /* All of it is one allocation. No tensor has `data`. */
 struct layout {

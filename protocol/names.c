@@ -41,7 +41,7 @@ static bool is_called(gpusum_type type, const char *name)
     };
     const struct type_long_name long_name = type_long_name(type);
     const char *const names[] = {type_name(type), long_name.text, aliases[type][0],
-                                 aliases[type][1], NULL};
+                                 aliases[type][1], nullptr};
     for (const char *const *known = names; *known; known++)
         if (strcasecmp(name, *known) == 0)
             return true;

@@ -2,7 +2,6 @@
 #ifndef PROTOCOL_NAMES_H
 #define PROTOCOL_NAMES_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include <gpusum_types.h>

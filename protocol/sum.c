@@ -9,7 +9,7 @@
 void sum_set_types(struct sum_spec *spec, const uint8_t *types)
 {
     spec->type = types[0];
-    spec->types = NULL;
+    spec->types = nullptr;
     for (unsigned i = 1; i < spec->operands; i++) {
         if (types[i] != types[0])
             spec->types = types;
@@ -111,7 +111,7 @@ gpusum_status sum_check(const struct sum_spec *spec, gpusum_error *err)
         if (!isfinite(spec->weights[i]))
             return FAIL(err, GPUSUM_INVALID, "the weight at index %u is not a finite number", i);
     if (spec->mean && spec->weights)
-        return sum_weights(&(double){0}, spec->weights, NULL, spec->operands, err);
+        return sum_weights(&(double){0}, spec->weights, nullptr, spec->operands, err);
     return GPUSUM_OK;
 }
 

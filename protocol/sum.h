@@ -2,7 +2,6 @@
 #ifndef PROTOCOL_SUM_H
 #define PROTOCOL_SUM_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include "protocol/names.h"

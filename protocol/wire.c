@@ -6,8 +6,8 @@
 #include "common/error.h"
 #include "protocol/names.h"
 
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
-               "headers and arrays are little-endian, and are used as they are");
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+              "headers and arrays are little-endian, and are used as they are");
 
 #define MAGIC "GSUM"
 
@@ -37,14 +37,14 @@ struct reply_header {
     uint64_t allowance;
 };
 
-_Static_assert(sizeof(struct request_header) == WIRE_REQUEST_SIZE, "no padding");
-_Static_assert(sizeof(struct reply_header) == WIRE_REPLY_SIZE, "no padding");
-_Static_assert(sizeof(struct wire_place) == WIRE_TOKEN_SIZE + 8, "no padding");
-_Static_assert(sizeof(struct wire_loan) == 24, "no padding");
-_Static_assert(sizeof(struct wire_welcome) == 56, "no padding");
-_Static_assert(sizeof(struct wire_part) == 176, "no padding");
-_Static_assert(sizeof(struct wire_total) == 384, "no padding");
-_Static_assert(sizeof(struct wire_facts) == 64, "no padding");
+static_assert(sizeof(struct request_header) == WIRE_REQUEST_SIZE, "no padding");
+static_assert(sizeof(struct reply_header) == WIRE_REPLY_SIZE, "no padding");
+static_assert(sizeof(struct wire_place) == WIRE_TOKEN_SIZE + 8, "no padding");
+static_assert(sizeof(struct wire_loan) == 24, "no padding");
+static_assert(sizeof(struct wire_welcome) == 56, "no padding");
+static_assert(sizeof(struct wire_part) == 176, "no padding");
+static_assert(sizeof(struct wire_total) == 384, "no padding");
+static_assert(sizeof(struct wire_facts) == 64, "no padding");
 
 bool wire_token_set(const struct wire_token *token)
 {

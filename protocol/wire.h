@@ -15,8 +15,8 @@ enum {
 };
 
 /* The largest array in a frame, and the largest in shared memory, that one request may name. */
-#define WIRE_MAX_FRAME (64 * MIB)
-#define WIRE_MAX_SHARED ((size_t)1 << 40)
+constexpr size_t WIRE_MAX_FRAME = 64 * MIB;
+constexpr size_t WIRE_MAX_SHARED = (size_t)1 << 40;
 
 /* Sessions are also opened at the Unix socket whose path is an ipc endpoint's with this added. */
 #define WIRE_SHARE_SUFFIX ".shm"

@@ -65,10 +65,10 @@ static void parse_arguments(struct arguments *arguments, int argc, char **argv)
         {"config", 'c', "FILE", 0, "Read settings from FILE", 0},
         {"listen", 'l', "ENDPOINT", 0, "Listen here, not where the file says; may be repeated", 0},
         {"trace", OPTION_TRACE, "FILE", 0, "Write a timeline of the streams for Perfetto", 0},
-        {"check-config", CHECK_CONFIG, NULL, 0, "Check the settings and this host, and exit", 1},
-        {"list-devices", LIST_DEVICES, NULL, 0, "Show this host's devices, and exit", 1},
-        {"tune", TUNE, NULL, 0, "Find the fastest pipeline settings, and print a config", 1},
-        {"version", 'V', NULL, 0, "Show the version", -1},
+        {"check-config", CHECK_CONFIG, nullptr, 0, "Check the settings and this host, and exit", 1},
+        {"list-devices", LIST_DEVICES, nullptr, 0, "Show this host's devices, and exit", 1},
+        {"tune", TUNE, nullptr, 0, "Find the fastest pipeline settings, and print a config", 1},
+        {"version", 'V', nullptr, 0, "Show the version", -1},
         {0},
     };
     static const struct argp parser = {
@@ -80,7 +80,7 @@ static void parse_arguments(struct arguments *arguments, int argc, char **argv)
                "valid but a worker would not start on this host.",
     };
     argp_err_exit_status = EXIT_USAGE;
-    argp_parse(&parser, argc, argv, 0, NULL, arguments);
+    argp_parse(&parser, argc, argv, 0, nullptr, arguments);
 }
 
 static int fail(const gpusum_error *err)
@@ -103,7 +103,7 @@ static gpusum_status print_tuned(struct config *config, gpusum_error *err)
 {
     struct engine_counters counters = {0};
     struct device_choice choice = {config->devices.items, config->devices.count,
-                                   memory_budget().staging, &counters, NULL};
+                                   memory_budget().staging, &counters, nullptr};
     struct devices devices;
     if (devices_choose(&devices, &choice, &config->pipeline, err))
         return GPUSUM_DEVICE;

@@ -20,9 +20,9 @@ static struct address parse_address(const char *text)
     for (size_t i = 0; i < MIN(digits / WORD_DIGITS, COUNT_OF(words)); i++) {
         char word[WORD_DIGITS + 1] = "";
         memcpy(word, text + i * WORD_DIGITS, WORD_DIGITS);
-        words[i] = (uint32_t)strtoul(word, NULL, 16);
+        words[i] = (uint32_t)strtoul(word, nullptr, 16);
     }
-    in_port_t port = htons((uint16_t)strtoul(text + digits + 1, NULL, 16));
+    in_port_t port = htons((uint16_t)strtoul(text + digits + 1, nullptr, 16));
 
     struct address address = {0};
     if (digits == WORD_DIGITS) {
@@ -46,11 +46,11 @@ static unsigned long find_socket(const char *table, const struct address *addres
     char line[256], local[48], state[8], inode[24];
     while (!found && fgets(line, sizeof line, file)) {
         if (sscanf(line, "%*s %47s %*s %7s %*s %*s %*s %*s %*s %23s", local, state, inode) != 3 ||
-            strtol(state, NULL, 16) != TCP_LISTEN)
+            strtol(state, nullptr, 16) != TCP_LISTEN)
             continue;
         struct address bound = parse_address(local);
         if (addresses_overlap(&bound, address))
-            found = strtoul(inode, NULL, 10);
+            found = strtoul(inode, nullptr, 10);
     }
     fclose(file);
     return found;
@@ -60,7 +60,7 @@ static unsigned long find_socket(const char *table, const struct address *addres
 static pid_t find_process(unsigned long inode)
 {
     glob_t descriptors;
-    if (glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, NULL, &descriptors))
+    if (glob("/proc/[0-9]*/fd/*", GLOB_NOSORT, nullptr, &descriptors))
         return 0;
     char wanted[32];
     snprintf(wanted, sizeof wanted, "socket:[%lu]", inode);
@@ -68,7 +68,7 @@ static pid_t find_process(unsigned long inode)
     for (char **path = descriptors.gl_pathv; !pid && *path; path++) {
         char target[sizeof wanted] = "";
         if (readlink(*path, target, sizeof target - 1) > 0 && strcmp(target, wanted) == 0)
-            pid = (pid_t)strtol(*path + strlen("/proc/"), NULL, 10);
+            pid = (pid_t)strtol(*path + strlen("/proc/"), nullptr, 10);
     }
     globfree(&descriptors);
     return pid;
@@ -84,7 +84,7 @@ bool port_owner_find(struct port_owner *owner, const struct address *address)
 
     char path[32], *name;
     snprintf(path, sizeof path, "/proc/%d/comm", owner->pid);
-    if (textfile_read(path, sizeof owner->name, &name, NULL))
+    if (textfile_read(path, sizeof owner->name, &name, nullptr))
         return false;
     snprintf(owner->name, sizeof owner->name, "%.*s", (int)strcspn(name, "\n"), name);
     free(name);

@@ -61,7 +61,7 @@ static void *reload_on_sighup(void *arg)
         if (reloader->stats->state == WORKER_READY)
             sd_notify(0, "READY=1");
     }
-    return NULL;
+    return nullptr;
 }
 
 gpusum_status reloader_start(struct reloader *reloader, gpusum_error *err)
@@ -78,5 +78,5 @@ void reloader_stop(struct reloader *reloader)
         return;
     reloader->stopping = true;
     pthread_kill(reloader->thread, SIGHUP);
-    pthread_join(reloader->thread, NULL);
+    pthread_join(reloader->thread, nullptr);
 }

@@ -21,10 +21,10 @@
 
 /* How often busy devices are watched. That counts ticks, not time, so a worker that was itself
  * suspended does not blame its GPU. */
-#define TICK (50 * MILLISECOND)
+constexpr nanos TICK = 50 * MILLISECOND;
 
 /* How often a draining worker asks its transports whether it may leave. */
-#define DRAIN_TICK (2 * MILLISECOND)
+constexpr nanos DRAIN_TICK = 2 * MILLISECOND;
 
 /* They stop in reverse order. Requests on a socket may use blocks, so the sockets go first. */
 static const struct transport_ops *const transport_kinds[] = {&shm_transport, &zmq_transport};

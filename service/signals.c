@@ -11,9 +11,8 @@
 /* A profiler or another preloaded library may have started a thread before main(). That thread
  * blocks nothing, so a SIGTERM would end the worker there and lose its totals. This has it block
  * the signal from now on, and sends the signal again. */
-static void pass_on(int number, siginfo_t *info, void *interrupted)
+static void pass_on(int number, siginfo_t *, void *interrupted)
 {
-    (void)info;
     sigaddset(&((ucontext_t *)interrupted)->uc_sigmask, number);
     kill(getpid(), number);
 }
@@ -28,19 +27,18 @@ gpusum_status signals_catch(int *stop_fd, gpusum_error *err)
     if (*stop_fd < 0)
         return FAIL(err, GPUSUM_SYSTEM, "cannot catch signals: %m");
     sigaddset(&signals, SIGHUP);
-    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
 
     const struct sigaction action = {.sa_sigaction = pass_on, .sa_flags = SA_SIGINFO | SA_RESTART};
     for (int number = 1; number < NSIG; number++)
         if (sigismember(&signals, number))
-            sigaction(number, &action, NULL);
+            sigaction(number, &action, nullptr);
     signal(SIGPIPE, SIG_IGN);
     return GPUSUM_OK;
 }
 
-static void exit_now(int number)
+static void exit_now(int)
 {
-    (void)number;
     _exit(EXIT_SUCCESS);
 }
 
@@ -48,5 +46,5 @@ void signals_exit_after(nanos time)
 {
     signal(SIGALRM, exit_now);
     struct itimerval timer = {.it_value = {time / SECOND, time % SECOND / MICROSECOND}};
-    setitimer(ITIMER_REAL, &timer, NULL);
+    setitimer(ITIMER_REAL, &timer, nullptr);
 }

@@ -11,8 +11,8 @@
 #include "service/engine/pipeline.h"
 
 /* The arrays are as large as the link moves in this time, so a slow link takes no longer. */
-#define ROUND (20 * MILLISECOND)
-#define MOST_ARRAY (512 * MIB)
+constexpr nanos ROUND = 20 * MILLISECOND;
+constexpr size_t MOST_ARRAY = 512 * MIB;
 enum { ROUNDS = 5 };
 
 /* Settings are tried from modest to lavish, and a later one must win by more than noise. */
@@ -133,7 +133,7 @@ static gpusum_status sweep_in_shared_memory(struct tuner *tuner,
     int gpu = tuner->devices.items[0].gpu;
     size_t bytes = (size_t)(tuner->link_limit * seconds(ROUND) / 3);
     bytes = clamp(roundup(bytes, MIB), 16 * MIB, MOST_ARRAY);
-    float *arrays = mmap(NULL, 3 * bytes, PROT_READ | PROT_WRITE,
+    float *arrays = mmap(nullptr, 3 * bytes, PROT_READ | PROT_WRITE,
                          MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (arrays == MAP_FAILED)
         return FAIL(err, GPUSUM_SYSTEM, "cannot map %zu MiB: %m", 3 * bytes / MIB);

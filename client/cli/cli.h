@@ -52,7 +52,7 @@ bool cli_parse_weight(const char *text, double *weight);
 
 /* fprintf() for text from a file or a worker, which must not control the terminal. It prints at
  * most 511 bytes, with '?' for each control character. */
-__attribute__((format(printf, 2, 3))) void cli_print_tame(FILE *stream, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] void cli_print_tame(FILE *stream, const char *format, ...);
 
 /* The exit code for `status`. Prints the message of a failure. */
 int cli_finish(gpusum_status status, const gpusum_error *err);

@@ -13,7 +13,7 @@ gpusum_status info_fetch(gpusum_client *client, json_t **info, gpusum_error *err
     gpusum_status status = gpusum_info(client, &text, err);
     if (status)
         return status;
-    *info = json_loads(text, 0, NULL);
+    *info = json_loads(text, 0, nullptr);
     free(text);
     return GPUSUM_OK;
 }
@@ -21,8 +21,8 @@ gpusum_status info_fetch(gpusum_client *client, json_t **info, gpusum_error *err
 /* `worker` has one endpoint. */
 static gpusum_status append_info(const struct cli_worker *worker, json_t *infos, gpusum_error *err)
 {
-    gpusum_client *client = NULL;
-    json_t *info = NULL;
+    gpusum_client *client = nullptr;
+    json_t *info = nullptr;
     gpusum_status status = cli_connect(&client, worker, err);
     if (!status)
         status = info_fetch(client, &info, err);
@@ -181,9 +181,8 @@ struct info_options {
 enum { OPTION_JSON = 0x100 };
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): argp sets the signature. */
-static error_t parse_option(int key, char *arg, struct argp_state *state)
+static error_t parse_option(int key, char *, struct argp_state *state)
 {
-    (void)arg;
     struct info_options *options = state->input;
     switch (key) {
     case ARGP_KEY_INIT:
@@ -200,7 +199,7 @@ static error_t parse_option(int key, char *arg, struct argp_state *state)
 int command_info(int argc, char **argv)
 {
     static const struct argp_option rows[] = {
-        {"json", OPTION_JSON, NULL, 0, "Print a line of JSON for each worker", 0},
+        {"json", OPTION_JSON, nullptr, 0, "Print a line of JSON for each worker", 0},
         {0},
     };
     static const struct argp argp = {
@@ -210,7 +209,7 @@ int command_info(int argc, char **argv)
         .children = cli_worker_options,
     };
     struct info_options options = {0};
-    if (argp_parse(&argp, argc, argv, 0, NULL, &options))
+    if (argp_parse(&argp, argc, argv, 0, nullptr, &options))
         return EXIT_FAILURE;
 
     json_t *infos;

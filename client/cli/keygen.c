@@ -62,8 +62,8 @@ int command_keygen(int argc, char **argv)
         .doc = "Write a new secret key to NAME.key and its public key to NAME.pub.\v"
                "Only their owner can read the files. Existing files are never replaced.",
     };
-    char *name = NULL;
-    if (argp_parse(&argp, argc, argv, 0, NULL, &name) || !name)
+    char *name = nullptr;
+    if (argp_parse(&argp, argc, argv, 0, nullptr, &name) || !name)
         return EXIT_FAILURE;
     gpusum_error err;
     return cli_finish(write_pair(name, &err), &err);

@@ -31,7 +31,7 @@ static const struct command *find_command(const char *name)
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(name, commands[i].name) == 0)
             return &commands[i];
-    return NULL;
+    return nullptr;
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): argp sets the signature. */
@@ -73,7 +73,7 @@ static struct invocation parse_arguments(int argc, char **argv)
     argp_program_version = "gpu-sum " GPUSUM_VERSION;
     argp_err_exit_status = EXIT_USAGE;
     struct invocation invocation = {0};
-    if (argp_parse(&argp, argc, argv, ARGP_IN_ORDER, NULL, &invocation) || !invocation.command)
+    if (argp_parse(&argp, argc, argv, ARGP_IN_ORDER, nullptr, &invocation) || !invocation.command)
         exit(EXIT_FAILURE);
     return invocation;
 }

@@ -2,7 +2,6 @@
 #ifndef CLIENT_CLI_MEMSTREAM_H
 #define CLIENT_CLI_MEMSTREAM_H
 
-#include <stdbool.h>
 #include <stdio.h>
 
 #include "common/error.h"

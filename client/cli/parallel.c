@@ -53,7 +53,7 @@ static void *run_steps(void *arg)
     gpusum_error error;
     while (step->number != NO_STEP)
         advance(step, loop->run(loop->context, step, &error), &error);
-    return NULL;
+    return nullptr;
 }
 
 bool parallel_await_earlier(const struct parallel_step *step)
@@ -118,7 +118,7 @@ gpusum_status parallel_run(const struct parallel_loop *loop, gpusum_error *err)
     if (!status && loop->progress_bytes)
         show_progress(&state);
     for (unsigned i = 0; i < state.started; i++)
-        pthread_join(state.threads[i].id, NULL);
+        pthread_join(state.threads[i].id, nullptr);
     free(state.threads);
     if (status || state.failed == NO_STEP)
         return status;

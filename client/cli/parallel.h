@@ -2,7 +2,6 @@
 #ifndef CLIENT_CLI_PARALLEL_H
 #define CLIENT_CLI_PARALLEL_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include <gpusum_types.h>

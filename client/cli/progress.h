@@ -4,7 +4,7 @@
 
 #include "common/host.h"
 
-#define PROGRESS_INTERVAL (100 * MILLISECOND) /* between two drawings */
+constexpr nanos PROGRESS_INTERVAL = 100 * MILLISECOND; /* between two drawings */
 
 struct progress {
     bool shown;

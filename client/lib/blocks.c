@@ -26,7 +26,7 @@ static struct block *find(struct blocks *blocks, const void *data, size_t bytes)
 {
     struct block key = {.data = (char *)data, .size = bytes};
     struct block **found = tfind(&key, &blocks->by_address, compare_ranges);
-    return found ? *found : NULL;
+    return found ? *found : nullptr;
 }
 
 void blocks_init(struct blocks *blocks, const struct settings *settings, int stop_fd)
@@ -138,7 +138,7 @@ static gpusum_status attach(struct blocks *blocks, struct block *block,
 static gpusum_status map_unshared(struct block *block, gpusum_error *err)
 {
     block->data =
-        mmap(NULL, block->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        mmap(nullptr, block->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (block->data == MAP_FAILED)
         return FAIL(err, GPUSUM_SYSTEM, "cannot allocate %zu bytes: %m", block->size);
     return GPUSUM_OK;
@@ -154,7 +154,7 @@ static gpusum_status map_shared(struct blocks *blocks, struct block *block,
     block->data = data;
     uint64_t room;
     struct session_request question = {SESSION_ROOM, .memfd = -1, .answer = {&room, sizeof room}};
-    if (session_open(NULL, worker, question, worker_deadline(blocks), -1, err))
+    if (session_open(nullptr, worker, question, worker_deadline(blocks), -1, err))
         return error_clear(err);
 
     /* The first touch takes seconds for a large block, and decides whose memory it counts as. So it
@@ -354,7 +354,7 @@ struct block *blocks_take_scratch(struct blocks *blocks, struct gpu *gpu, size_t
         return block;
     if (block)
         free_spare(blocks, block);
-    return add_block(blocks, gpu, wire_loan_size(bytes), true, &block, &unwanted) ? NULL : block;
+    return add_block(blocks, gpu, wire_loan_size(bytes), true, &block, &unwanted) ? nullptr : block;
 }
 
 void blocks_give_back_scratch(struct blocks *blocks, struct block *block)
@@ -380,7 +380,7 @@ gpusum_status blocks_use(struct blocks *blocks, const void *data, size_t bytes, 
     else if (block)
         block->uses++;
     pthread_mutex_unlock(&blocks->lock);
-    *used = status ? NULL : block;
+    *used = status ? nullptr : block;
     return status;
 }
 

@@ -7,12 +7,12 @@
 
 /* An output this large has left the caches before its caller reads it. So have those of a batch
  * that fills packs this large, though each must be worth a fence. */
-#define STREAM_JOB (16 * MIB)
-#define STREAM_PACK (512 * KIB)
-#define STREAM_PART (2 * KIB)
+constexpr size_t STREAM_JOB = 16 * MIB;
+constexpr size_t STREAM_PACK = 512 * KIB;
+constexpr size_t STREAM_PART = 2 * KIB;
 
 /* A GPU reads a push this large faster from memory than from the cache that it was written to. */
-#define STREAM_PUSH (512 * KIB)
+constexpr size_t STREAM_PUSH = 512 * KIB;
 
 static size_t element_size(const struct chunk *chunk, unsigned index)
 {
@@ -30,7 +30,7 @@ static void copy(char *to, const char *from, size_t bytes, bool streaming)
 struct block *chunk_block(const struct chunk *chunk, unsigned index)
 {
     struct block *block = chunk->jobs[0]->arrays[index].block;
-    return chunk->shares_blocks && block_is_shared(block) ? block : NULL;
+    return chunk->shares_blocks && block_is_shared(block) ? block : nullptr;
 }
 
 char *chunk_start(const struct chunk *chunk, unsigned index)

@@ -13,7 +13,7 @@ static gpusum_status enter(const struct gpu *gpu, gpusum_error *err)
 /* Follows each `enter` that has succeeded, and passes a status on. */
 static gpusum_status leave(gpusum_status status)
 {
-    gpu_driver.cuCtxPopCurrent(&(void *){NULL});
+    gpu_driver.cuCtxPopCurrent(&(void *){nullptr});
     return status;
 }
 
@@ -68,7 +68,7 @@ gpusum_status gpus_locate(struct gpus *gpus, const void *data, struct gpu **gpu,
                                 CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
     int type = 0, device = 0;
     void *values[] = {&type, &device};
-    *gpu = NULL;
+    *gpu = nullptr;
     if (gpu_driver_load(err) ||
         GPU_DRIVER(cuPointerGetAttributes, COUNT_OF(names), names, values, data))
         return GPUSUM_SYSTEM;
@@ -129,7 +129,7 @@ gpusum_status gpu_import(const struct gpu *gpu, int fd, size_t size, char **data
 
 void gpu_free(const struct gpu *gpu, char *data, size_t size, bool imported)
 {
-    if (enter(gpu, NULL))
+    if (enter(gpu, nullptr))
         return;
     gpu_driver.cuCtxSynchronize();
     if (imported)

@@ -36,13 +36,13 @@ struct gpusum_group {
 
 static void restore_cancellation(const int *state)
 {
-    pthread_setcancelstate(*state, NULL);
+    pthread_setcancelstate(*state, nullptr);
 }
 
 /* Holds off pthread_cancel until the function returns: the thread would leave locks held, and lanes
  * pointing into its stack. */
 #define NO_CANCELLATION()                                                                          \
-    __attribute__((cleanup(restore_cancellation))) int cancel_state;                               \
+    [[gnu::cleanup(restore_cancellation)]] int cancel_state;                                       \
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state)
 
 /* Opens a public function, and lets everything below count on an error to write to. */
@@ -75,7 +75,7 @@ static gpusum_status query(gpusum_client *client, enum wire_operation operation,
     gpusum_status status = job_outcome(job, err);
     if (text && !status) {
         *text = job->text;
-        job->text = NULL;
+        job->text = nullptr;
     }
     job_free(job);
     return status;
@@ -85,7 +85,7 @@ static gpusum_status start(gpusum_client *client, const char *endpoints,
                            const gpusum_options *options, gpusum_error *err)
 {
     client->owner = getpid();
-    pthread_mutex_init(&client->lock, NULL);
+    pthread_mutex_init(&client->lock, nullptr);
     list_init(&client->groups);
     list_init(&client->total_handles);
     totals_init(&client->totals, &client->dispatcher, &client->blocks);
@@ -96,7 +96,7 @@ static gpusum_status start(gpusum_client *client, const char *endpoints,
                                   &client->completions, err)))
         return status;
     blocks_init(&client->blocks, &client->settings, client->dispatcher.stop_fd);
-    return query(client, WIRE_PING, NULL, err);
+    return query(client, WIRE_PING, nullptr, err);
 }
 
 gpusum_status gpusum_connect(gpusum_client **client, const char *endpoints,
@@ -110,7 +110,7 @@ gpusum_status gpusum_connect(gpusum_client **client, const char *endpoints,
     gpusum_status status = start(*client, endpoints, options, err);
     if (status) {
         gpusum_close(*client);
-        *client = NULL;
+        *client = nullptr;
     }
     return status;
 }
@@ -194,7 +194,7 @@ gpusum_status gpusum_withdraw(gpusum_client *client, gpusum_error *err)
     ENTER(err);
     if (check_call(client, __func__, true, err))
         return GPUSUM_INVALID;
-    scheduler_withdraw(&client->dispatcher.scheduler, NULL);
+    scheduler_withdraw(&client->dispatcher.scheduler, nullptr);
     totals_withdraw(&client->totals);
     return GPUSUM_OK;
 }
@@ -210,8 +210,8 @@ static gpusum_status make_block(gpusum_client *client, const char *call, const i
 {
     ENTER(err);
     if (pointer)
-        *pointer = NULL;
-    struct gpu *gpu = NULL;
+        *pointer = nullptr;
+    struct gpu *gpu = nullptr;
     if (check_call(client, call, pointer, err) ||
         (device && gpus_get(&client->blocks.gpus, *device, &gpu, err)))
         return err->status;
@@ -219,13 +219,13 @@ static gpusum_status make_block(gpusum_client *client, const char *call, const i
     const struct settings *settings = &client->settings;
     bool waits = settings->endpoints.count == 1 && settings->endpoints.items[0].path &&
                  !settings->socket_only;
-    gpusum_status status = waits ? query(client, WIRE_PING, NULL, err) : GPUSUM_OK;
+    gpusum_status status = waits ? query(client, WIRE_PING, nullptr, err) : GPUSUM_OK;
     return status ? status : blocks_alloc(&client->blocks, gpu, bytes, pointer, err);
 }
 
 gpusum_status gpusum_alloc(gpusum_client *client, size_t bytes, void **pointer, gpusum_error *err)
 {
-    return make_block(client, __func__, NULL, bytes, pointer, err);
+    return make_block(client, __func__, nullptr, bytes, pointer, err);
 }
 
 gpusum_status gpusum_alloc_gpu(gpusum_client *client, int device, size_t bytes, void **pointer,
@@ -247,7 +247,7 @@ gpusum_status gpusum_group_join(gpusum_client *client, const char *name, unsigne
 {
     ENTER(err);
     if (group)
-        *group = NULL;
+        *group = nullptr;
     if (check_call(client, __func__, name && group, err))
         return GPUSUM_INVALID;
     gpusum_group *made = calloc(1, sizeof *made);
@@ -301,7 +301,7 @@ static gpusum_status make_handle(gpusum_client *client, const char *call, total_
 {
     ENTER(err);
     if (total)
-        *total = NULL;
+        *total = nullptr;
     if (check_call(client, call, name && total, err))
         return GPUSUM_INVALID;
     gpusum_total *made = calloc(1, sizeof *made);
@@ -359,7 +359,7 @@ gpusum_status gpusum_total_pull(gpusum_total *total, const gpusum_pull *how,
 {
     ENTER(err);
     if (snapshot)
-        *snapshot = NULL;
+        *snapshot = nullptr;
     if (check_total(total, __func__, err) || check_call(total->client, __func__, snapshot, err))
         return GPUSUM_INVALID;
     return snapshot_take(snapshot, &total->total, how ? how : &(gpusum_pull){0}, err);
@@ -368,7 +368,7 @@ gpusum_status gpusum_total_pull(gpusum_total *total, const gpusum_pull *how,
 gpusum_status gpusum_snapshot_read(gpusum_snapshot *snapshot, uint64_t offset, void *to,
                                    size_t bytes, gpusum_error *err)
 {
-    return gpusum_snapshot_read_gpu(snapshot, offset, to, bytes, NULL, err);
+    return gpusum_snapshot_read_gpu(snapshot, offset, to, bytes, nullptr, err);
 }
 
 gpusum_status gpusum_snapshot_read_gpu(gpusum_snapshot *snapshot, uint64_t offset, void *to,
@@ -409,7 +409,7 @@ gpusum_status gpusum_info(gpusum_client *client, char **json, gpusum_error *err)
 {
     ENTER(err);
     if (json)
-        *json = NULL;
+        *json = nullptr;
     if (check_call(client, __func__, json, err))
         return GPUSUM_INVALID;
     return query(client, WIRE_INFO, json, err);

@@ -35,7 +35,7 @@ enum { FEW_PARTS = 4 };
 #define VOTE_ON_GPU ((uint64_t)1 << 32)
 
 /* From this size, large parts are worth the step that it takes to agree on them. */
-#define VOTE_FROM (8 * MIB)
+constexpr size_t VOTE_FROM = 8 * MIB;
 
 /* One worker, and the stripe of the current step that goes to it. */
 struct destination {
@@ -84,7 +84,7 @@ static gpusum_status run_element(struct group *group, gpusum_job request, uint64
     request.a = &operand;
     request.out = value;
     request.count = 1;
-    request.gpu = NULL;
+    request.gpu = nullptr;
     struct job *job;
     if (job_new_share(&job, &request, &group->parts, group->blocks, err))
         return err->status;
@@ -129,7 +129,7 @@ static gpusum_status start_stripe(struct group *group, struct destination *to,
     to->parts.first.offset = first;
     stripe.a = whole->arrays[0].data + first * type_size(whole->spec.type);
     stripe.out = job_out(whole)->data + first * type_size(whole->spec.out_type);
-    stripe.gpu = stripe.gpu ? &(gpusum_gpu){.ready = true} : NULL;
+    stripe.gpu = stripe.gpu ? &(gpusum_gpu){.ready = true} : nullptr;
     if (job_new_share(&to->job, &stripe, &to->parts, group->blocks, err))
         return err->status;
     to->job->caller = &group->stripe_done;
@@ -236,7 +236,7 @@ static gpusum_status open_destinations(struct group *group, const struct setting
         to->settings.lanes = MIN(lanes, MAX(lanes * 8 / 3 / group->parts.first.size, 2));
         to->settings.crowd = group->parts.first.size;
         to->settings.place_in_crowd = group->parts.first.rank;
-        status = dispatcher_open(&to->dispatcher, &to->settings, group->blocks, NULL, err);
+        status = dispatcher_open(&to->dispatcher, &to->settings, group->blocks, nullptr, err);
     }
     return status;
 }

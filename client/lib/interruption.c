@@ -1,8 +1,8 @@
 #include "client/lib/interruption.h"
 
-#define INTERVAL (100 * MILLISECOND)
+constexpr nanos INTERVAL = 100 * MILLISECOND;
 
-static _Thread_local nanos due;
+static thread_local nanos due;
 
 nanos interruption_due(const struct settings *settings)
 {

@@ -9,12 +9,12 @@
 #include "protocol/names.h"
 
 /* Up to this size an operand, copying pairs together costs less than sending each. */
-#define MOST_PACKED (64 * KIB)
+constexpr size_t MOST_PACKED = 64 * KIB;
 
 /* One allocation holds all the jobs of a call, end to end, and goes with the last of them. */
 struct batch {
     atomic_size_t holders;
-    _Alignas(struct job) char jobs[];
+    alignas(struct job) char jobs[];
 };
 
 /* `copy` has room for a type for each operand. */
@@ -73,7 +73,7 @@ gpusum_status job_array_find(struct job_array *array, const void *data, size_t b
 void job_array_release(struct job_array *array)
 {
     struct block *block = array->block;
-    array->block = NULL;
+    array->block = nullptr;
     if (block)
         block->uses--;
 }
@@ -184,7 +184,7 @@ gpusum_status jobs_new(struct link *jobs, const gpusum_job *requests, size_t cou
         struct job *job = (struct job *)at;
         job_prefetch_later(job);
         __builtin_prefetch((const char *)&requests[made] + JOB_PREFETCH);
-        if (accept_job(job, &requests[made], NULL, blocks, err))
+        if (accept_job(job, &requests[made], nullptr, blocks, err))
             break;
         job->batch = batch;
         list_append(jobs, &job->link);
@@ -228,7 +228,7 @@ struct job *job_new_blank(size_t extra, void **room)
     size_t size = sizeof(struct job) + 2 * sizeof(struct job_array);
     struct batch *batch = batch_new(size + extra);
     if (!batch)
-        return NULL;
+        return nullptr;
     struct job *job = (struct job *)batch->jobs;
     *job = (struct job){.batch = batch};
     job->arrays[0] = job->arrays[1] = (struct job_array){0};
@@ -239,9 +239,9 @@ struct job *job_new_blank(size_t extra, void **room)
 
 gpusum_status job_new_query(struct job **job, enum wire_operation operation, gpusum_error *err)
 {
-    if (!(*job = job_new_blank(0, NULL)))
+    if (!(*job = job_new_blank(0, nullptr)))
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
-    job_set_step(*job, operation, NULL, 0, 1);
+    job_set_step(*job, operation, nullptr, 0, 1);
     return GPUSUM_OK;
 }
 
@@ -256,7 +256,7 @@ void job_set_step(struct job *job, enum wire_operation operation, const struct j
 {
     release_arrays(job);
     free(job->text);
-    job->text = NULL;
+    job->text = nullptr;
     job->status = GPUSUM_OK;
     job->issued = 0;
     job->operation = operation;

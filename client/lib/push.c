@@ -9,8 +9,8 @@
 #include "protocol/channel.h"
 
 /* The most bytes in a single request. One on a socket is lost whole with its connection. */
-#define WHOLE_ON_SOCKET (256 * KIB)
-#define WHOLE_IN_BLOCK (64 * MIB)
+constexpr size_t WHOLE_ON_SOCKET = 256 * KIB;
+constexpr size_t WHOLE_IN_BLOCK = 64 * MIB;
 
 /* A worker that lets go of a push this often will never take it. */
 enum { MOST_STARTS = 16 };
@@ -53,7 +53,7 @@ static gpusum_status find_gpus(struct push *push, const gpusum_gpu *caller, stru
 static void take_as_one_array(struct push *push, const char *start, bool may_be_on_gpu,
                               struct blocks *blocks)
 {
-    const gpusum_gpu *caller = may_be_on_gpu ? &(gpusum_gpu){.ready = true} : NULL;
+    const gpusum_gpu *caller = may_be_on_gpu ? &(gpusum_gpu){.ready = true} : nullptr;
     struct job_array whole;
     gpusum_error unwanted;
     if (!job_array_find(&whole, start, push->layout.bytes, caller, blocks, &unwanted) &&
@@ -147,13 +147,13 @@ struct gpu *push_main_gpu(const struct push *push)
     const struct layout *layout = &push->layout;
     if (push->data.gpu)
         return push->data.gpu;
-    struct gpu *first = NULL;
+    struct gpu *first = nullptr;
     size_t bytes = 0;
     for (size_t i = 0; push->gpus && i < layout->count; i++) {
         first = first ? first : push->gpus[i];
         bytes += first && push->gpus[i] == first ? layout->tensors[i].bytes : 0;
     }
-    return bytes > layout->bytes / 2 ? first : NULL;
+    return bytes > layout->bytes / 2 ? first : nullptr;
 }
 
 void push_move(struct job *job, struct job_array copy)
@@ -230,7 +230,7 @@ static bool take_next_step(struct job *job, enum wire_operation operation)
     else if (operation == WIRE_WRITE && push->layout.bytes)
         job_set_step(job, WIRE_WRITE, &push->data, GPUSUM_U8, push->layout.bytes);
     else
-        job_set_step(job, WIRE_COMMIT, NULL, 0, 1);
+        job_set_step(job, WIRE_COMMIT, nullptr, 0, 1);
     return true;
 }
 
@@ -249,8 +249,8 @@ static bool give_up_room(struct job *job)
     struct push *push = job_push(job);
     push->failure = job->status;
     push->failure_text = job->text;
-    job->text = NULL;
-    job_set_step(job, WIRE_END, NULL, 0, 1);
+    job->text = nullptr;
+    job_set_step(job, WIRE_END, nullptr, 0, 1);
     return true;
 }
 
@@ -260,7 +260,7 @@ static bool report_failure(struct job *job)
     free(job->text);
     job->status = push->failure;
     job->text = push->failure_text;
-    push->failure_text = NULL;
+    push->failure_text = nullptr;
     return false;
 }
 
@@ -299,7 +299,7 @@ void push_release(struct push *push)
     senders_give_back(push->senders, push->sender);
     layout_free(&push->layout);
     free(push->failure_text);
-    push->failure_text = NULL;
-    push->gpus = NULL;
-    push->sender = NULL;
+    push->failure_text = nullptr;
+    push->gpus = nullptr;
+    push->sender = nullptr;
 }

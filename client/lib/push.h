@@ -43,7 +43,7 @@ gpusum_status push_new(struct job **job, const struct push_target *target,
 static inline struct push *job_push(const struct job *job)
 {
     return job->total && job->total->is_push ? CONTAINER_OF(job->total, struct push, request)
-                                             : NULL;
+                                             : nullptr;
 }
 
 /* The first GPU that its tensors are on, if that has over half of their bytes; or NULL. */

@@ -8,7 +8,7 @@
 
 /* The smallest array that moves. A GPU takes about 150 us to turn from one process to another, so a
  * smaller one is quicker through the host. */
-#define MOVE_FROM (4 * MIB)
+constexpr size_t MOVE_FROM = 4 * MIB;
 
 /* Kernels are quickest on arrays that start at a multiple of this. */
 enum { ALIGNMENT = 256 };
@@ -42,7 +42,7 @@ static struct job_array array_at(const struct scratch *scratch, size_t offset)
  * halves the block. */
 static void plan(struct scratch *scratch, const struct job *job, unsigned arrays, ssize_t *offsets)
 {
-    struct gpu *gpu = NULL;
+    struct gpu *gpu = nullptr;
     size_t size = 0;
     for (unsigned i = 0; i < arrays; i++) {
         const struct job_array *array = &job->arrays[i];

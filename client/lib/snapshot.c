@@ -7,7 +7,7 @@
 #include "common/pages.h"
 #include "common/random.h"
 
-#define SHORTEST_WAIT (20 * MILLISECOND)
+constexpr nanos SHORTEST_WAIT = 20 * MILLISECOND;
 
 /* How often a pull starts over because the worker has let go of its snapshot. */
 enum { MOST_TRIES = 16 };
@@ -54,7 +54,7 @@ static gpusum_status read_once(const struct snapshot *self, uint64_t offset,
     struct total_request request = {.table = self->total.target.table};
     request.table.offset = offset;
     request.table.pushes = self->facts.pushes;
-    struct job *job = job_new_blank(0, NULL);
+    struct job *job = job_new_blank(0, nullptr);
     if (!job)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     job->total = &request;
@@ -95,7 +95,7 @@ static void let_go(struct snapshot *self)
     struct total_request request = {.table = self->total.target.table};
     gpusum_error unwanted;
     if (self->held && self->owner == getpid())
-        total_ask(self->total.dispatcher, WIRE_END, NULL, &request, &unwanted);
+        total_ask(self->total.dispatcher, WIRE_END, nullptr, &request, &unwanted);
     self->held = false;
 }
 
@@ -150,7 +150,7 @@ static gpusum_status fetch(struct snapshot *self, bool deferred, gpusum_error *e
     if (read_bytes(self, facts->data_size - data_size, &(struct job_array){.data = self->bytes},
                    size, err))
         return err->status;
-    return describe(self, deferred ? NULL : self->bytes, self->bytes + data_size, err);
+    return describe(self, deferred ? nullptr : self->bytes, self->bytes + data_size, err);
 }
 
 static gpusum_status check_request(const gpusum_pull *how, gpusum_error *err)

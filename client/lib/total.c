@@ -65,7 +65,7 @@ void totals_withdraw(struct totals *totals)
     pthread_mutex_lock(&totals->lock);
     for (size_t i = 0; i < COUNT_OF(totals->by_place); i++)
         if (totals->by_place[i])
-            scheduler_withdraw(&totals->by_place[i]->dispatcher.scheduler, NULL);
+            scheduler_withdraw(&totals->by_place[i]->dispatcher.scheduler, nullptr);
     pthread_mutex_unlock(&totals->lock);
 }
 
@@ -98,12 +98,12 @@ gpusum_status total_ask(struct dispatcher *dispatcher, enum wire_operation opera
                         const struct sum_spec *spec, struct total_request *request,
                         gpusum_error *err)
 {
-    struct job *job = job_new_blank(0, NULL);
+    struct job *job = job_new_blank(0, nullptr);
     if (!job)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     job->total = request;
     do {
-        job_set_step(job, operation, NULL, 0, 1);
+        job_set_step(job, operation, nullptr, 0, 1);
         if (spec)
             job->spec = *spec;
         job->done = false;
@@ -117,7 +117,7 @@ gpusum_status total_ask(struct dispatcher *dispatcher, enum wire_operation opera
 static gpusum_status ask(struct total *total, enum wire_operation operation, gpusum_error *err)
 {
     struct total_request request = {.table = total->target.table};
-    if (total_ask(total->dispatcher, operation, NULL, &request, err))
+    if (total_ask(total->dispatcher, operation, nullptr, &request, err))
         return err->status;
     total->target.table.total = request.facts.total;
     return GPUSUM_OK;
@@ -126,7 +126,7 @@ static gpusum_status ask(struct total *total, enum wire_operation operation, gpu
 static gpusum_status identify(struct dispatcher *dispatcher, uint64_t *worker, gpusum_error *err)
 {
     struct total_request request = {.table.wait_ms = LONGEST_WAIT_MS};
-    gpusum_status status = total_ask(dispatcher, WIRE_FIND, NULL, &request, err);
+    gpusum_status status = total_ask(dispatcher, WIRE_FIND, nullptr, &request, err);
     *worker = request.facts.worker;
     return status;
 }

@@ -76,7 +76,7 @@ bool address_is_local(const struct address *address)
 const char *address_path(const struct address *address)
 {
     const struct sockaddr_un *local = (const struct sockaddr_un *)&address->storage;
-    return local->sun_family == AF_UNIX ? local->sun_path : NULL;
+    return local->sun_family == AF_UNIX ? local->sun_path : nullptr;
 }
 
 /* Writes `path` and `suffix` with the links in its folder resolved, if that folder exists. */
@@ -92,7 +92,7 @@ static void resolve_path(char out[2 * PATH_MAX], const char *path, const char *s
 /* Whether `a` is one of the files that a worker makes for `b`. */
 static bool is_file_of(const char *a, const char *b)
 {
-    static const char *const suffixes[] = {"", WIRE_SHARE_SUFFIX, LOCK_SUFFIX, NULL};
+    static const char *const suffixes[] = {"", WIRE_SHARE_SUFFIX, LOCK_SUFFIX, nullptr};
     char first[2 * PATH_MAX], second[2 * PATH_MAX];
     resolve_path(first, a, "");
     for (const char *const *suffix = suffixes; *suffix; suffix++) {

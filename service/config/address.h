@@ -2,7 +2,6 @@
 #ifndef SERVICE_CONFIG_ADDRESS_H
 #define SERVICE_CONFIG_ADDRESS_H
 
-#include <stdbool.h>
 #include <sys/socket.h>
 
 #include <gpusum_types.h>

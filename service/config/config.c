@@ -18,7 +18,7 @@
 #include "service/config/value.h"
 #include "service/engine/counters.h"
 
-#define MAX_FILE MIB
+constexpr size_t MAX_FILE = MIB;
 
 enum { MAX_GPUS = MAX_DEVICES - 1 };
 

@@ -8,8 +8,8 @@
 #include "common/util.h"
 #include "service/config/value.h"
 
-#define TIB (1024 * GIB)
-#define HOUR (3600 * SECOND)
+constexpr size_t TIB = 1024 * GIB;
+constexpr nanos HOUR = 3600 * SECOND;
 
 /* KEY(key, type, field, default, low, high, step) */
 #define KEY(name, kind, field, ...)                                                                \
@@ -36,12 +36,12 @@ static const struct setting settings[] = {
     KEY("totals.count", COUNT, totals.count, "1024", 0, 4096, 0),
     KEY("totals.contributors", COUNT, totals.contributors, "1000000", 0, 100000000, 0),
     KEY("totals.save", FLAG, totals.save, "true", false, true, 0),
-    KEY("totals.folder", TEXT, totals.folder, NULL, 0, 0, 0),
-    KEY("security.key", TEXT, security.key, NULL, 0, 0, 0),
-    KEY("security.clients", LIST, security.clients, NULL, 0, 0, 0),
+    KEY("totals.folder", TEXT, totals.folder, nullptr, 0, 0, 0),
+    KEY("security.key", TEXT, security.key, nullptr, 0, 0, 0),
+    KEY("security.clients", LIST, security.clients, nullptr, 0, 0, 0),
     KEY("security.allow_plaintext", FLAG, security.allow_plaintext, "false", false, true, 0),
     KEY("security.ipc_mode", MODE, security.ipc_mode, "0600", 0600, 0777, 0),
-    KEY("metrics.listen", TEXT, metrics_listen, NULL, 0, 0, 0),
+    KEY("metrics.listen", TEXT, metrics_listen, nullptr, 0, 0, 0),
     KEY("log.level", LEVEL, log_level, "info", LOG_LEVEL_ERROR, LOG_LEVEL_DEBUG, 0),
 };
 
@@ -83,7 +83,7 @@ static size_t distance(const char *typed, const char *known)
 /* Also finds a key that is spelt right but stands in the wrong group. */
 static const char *nearest_key(const char *key)
 {
-    const char *best = NULL;
+    const char *best = nullptr;
     size_t least = SIZE_MAX;
     for (const struct setting *s = settings; s < SETTINGS_END; s++) {
         size_t whole = distance(key, s->key), name = distance(split(key).name, split(s->key).name);
@@ -110,7 +110,7 @@ static const char *first_of_group(const char *group)
     for (const struct setting *s = settings; s < SETTINGS_END; s++)
         if (strcmp(group, split(s->key).group) == 0)
             return s->key;
-    return NULL;
+    return nullptr;
 }
 
 static gpusum_status blame_node(const struct config_source *source, const config_setting_t *node,

@@ -7,7 +7,7 @@
 #include "common/util.h"
 #include "service/config/config.h"
 
-#define LEAST_MEMORY (16 * MIB) /* for limits.memory */
+constexpr size_t LEAST_MEMORY = 16 * MIB; /* for limits.memory */
 
 /* A parsed file. Without a file, `path` is NULL and the tree is empty. */
 struct config_source {

@@ -3,8 +3,8 @@
 #include "common/cgroup.h"
 #include "common/util.h"
 
-#define USUAL_OVERHEAD (2 * GIB)
-#define MOST_SLACK (256 * MIB)
+constexpr size_t USUAL_OVERHEAD = 2 * GIB;
+constexpr size_t MOST_SLACK = 256 * MIB;
 
 /* The overhead is all that is not for clients. Half of it is for staging and slack. */
 struct memory_budget memory_budget(void)

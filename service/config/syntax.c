@@ -6,7 +6,6 @@
 #include "service/config/syntax.h"
 
 #include <ctype.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -30,14 +29,14 @@ static const char *token_end(const char *at)
 {
     if (at[0] == '/' && at[1] == '*') {
         const char *close = strstr(at + 2, "*/");
-        return close ? close + 2 : NULL;
+        return close ? close + 2 : nullptr;
     }
     if (is_comment(at))
         return strchrnul(at, '\n');
     if (*at == '"') {
         for (at++; *at && *at != '"' && *at != '\n'; at++)
             at += at[0] == '\\' && (at[1] == '"' || at[1] == '\\');
-        return *at == '"' ? at + 1 : NULL;
+        return *at == '"' ? at + 1 : nullptr;
     }
     size_t word = strspn(at, WORD);
     return at + (word ? word : 1);
@@ -101,7 +100,7 @@ static gpusum_status refuse(const char *text, const char *at, const char *path, 
  * of a list, and a last newline. */
 static gpusum_status mend(char *out, const char *text, const char *path, gpusum_error *err)
 {
-    char *comma = NULL; /* the last token, if it was a comma */
+    char *comma = nullptr; /* the last token, if it was a comma */
     unsigned settings = 0;
     for (const char *at = text, *end; *at; at = end) {
         if (strncmp(at, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0) {
@@ -122,7 +121,7 @@ static gpusum_status mend(char *out, const char *text, const char *path, gpusum_
         if (comma && (*at == ']' || *at == ')'))
             *comma = ' ';
         if (!is_comment(at) && !strchr(BLANKS, *at))
-            comma = *at == ',' ? out : NULL;
+            comma = *at == ',' ? out : nullptr;
         out = copy_token(out, at, end);
     }
     memcpy(out, "\n", sizeof "\n");

@@ -15,8 +15,7 @@ static void describe_cpu(char *text, size_t size)
     snprintf(text, size, "%u core%s, %s", cores, cores == 1 ? "" : "s", cpu_sum_isa());
 }
 
-__attribute__((format(printf, 2, 3))) static void add_note(struct devices *devices,
-                                                           const char *format, ...)
+[[gnu::format(printf, 2, 3)]] static void add_note(struct devices *devices, const char *format, ...)
 {
     size_t used = strlen(devices->note);
     if (used)
@@ -75,7 +74,7 @@ static gpusum_status add_named_gpu(struct devices *devices, const char *name, gp
         return GPUSUM_DEVICE;
     if (!census.count)
         return FAIL(err, GPUSUM_DEVICE, "%s", census.why_none);
-    long gpu = strtol(name + strlen("cuda:"), NULL, 10);
+    long gpu = strtol(name + strlen("cuda:"), nullptr, 10);
     if (gpu >= census.count)
         return FAIL(err, GPUSUM_DEVICE, "the last GPU of this host is cuda:%d", census.count - 1);
     return add_gpu(devices, (int)gpu, err);

@@ -5,7 +5,7 @@
 enum { COST_BEYOND_A_PAIR = 8 };
 
 /* In bytes. One thread serves all totals, so it leaves more than this to the CPU's threads. */
-#define SMALL_FOR_TOTALS (512 * KIB)
+constexpr size_t SMALL_FOR_TOTALS = 512 * KIB;
 
 gpusum_status engine_start(struct engine *engine, const struct device_choice *choice,
                            const struct pipeline_config *config, gpusum_error *err)

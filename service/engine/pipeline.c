@@ -39,7 +39,7 @@ static void *run_pieces(void *arg)
         }
         device->counters->bytes += piece.count * task_element_bytes(piece.task);
     }
-    return NULL;
+    return nullptr;
 }
 
 static gpusum_status start_device(struct pipeline *pipeline, const struct device *device,
@@ -96,7 +96,7 @@ void pipeline_stop(struct pipeline *pipeline)
     for (unsigned i = 0; i < pipeline->thread_count; i++)
         queue_dismiss(&pipeline->threads[i]);
     for (unsigned i = 0; i < pipeline->thread_count; i++) {
-        pthread_join(pipeline->threads[i].id, NULL);
+        pthread_join(pipeline->threads[i].id, nullptr);
         queue_leave(&pipeline->threads[i]);
     }
     for (unsigned i = 0; i < pipeline->setup_count; i++)

@@ -75,7 +75,7 @@ static struct task_list *next_turn(struct queue *queue, const struct device_thre
     LIST_EACH (struct task_list, list, &queue->turns, turn)
         if (can_run(thread, list))
             return list;
-    return NULL;
+    return nullptr;
 }
 
 /* Whoever takes a piece wakes two more while work is left, so the pusher pays for one wake-up and
@@ -194,7 +194,7 @@ bool queue_next(struct device_thread *thread, struct piece *piece)
         finish_piece(thread, piece);
 
     pthread_mutex_lock(&queue->lock);
-    struct task_list *list = NULL;
+    struct task_list *list = nullptr;
     while (!thread->dismissed && (queue->failure.status || !(list = next_turn(queue, thread))))
         be_idle(queue, thread);
     bool taken = thread->busy = !thread->dismissed;
@@ -241,7 +241,7 @@ void queue_join(struct device_thread *thread)
 {
     struct queue *queue = thread->queue;
     list_init(&thread->idle);
-    pthread_cond_init(&thread->wake, NULL);
+    pthread_cond_init(&thread->wake, nullptr);
     pthread_mutex_lock(&queue->lock);
     list_append(&queue->threads, &thread->member);
     queue->thread_count++;

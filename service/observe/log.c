@@ -26,8 +26,8 @@ void log_set_level(enum log_level level)
 }
 
 /* Keeps errno, so that a caller can log a failure and then act on it. */
-__attribute__((format(printf, 3, 0))) static void emit(enum log_level level, unsigned long dropped,
-                                                       const char *format, va_list args)
+[[gnu::format(printf, 3, 0)]] static void emit(enum log_level level, unsigned long dropped,
+                                               const char *format, va_list args)
 {
     int saved = errno;
     char text[2048], note[80] = "", stamp[32];

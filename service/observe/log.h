@@ -8,12 +8,11 @@
 void log_set_level(enum log_level level);
 
 /* %m works in both. */
-__attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const char *format, ...);
+[[gnu::format(printf, 2, 3)]] void log_line(enum log_level level, const char *format, ...);
 
 /* For events that a client can cause. Together they get a few lines a second; the next line that
  * gets through says how many were dropped. */
-__attribute__((format(printf, 2, 3))) void log_limited(enum log_level level, const char *format,
-                                                       ...);
+[[gnu::format(printf, 2, 3)]] void log_limited(enum log_level level, const char *format, ...);
 
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_line(LOG_LEVEL_WARNING, __VA_ARGS__)

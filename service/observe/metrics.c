@@ -45,19 +45,17 @@ static unsigned print_page(const struct stats *stats, const char *method, const 
 
 /* Answers as soon as the header is in, so a request's body is never read. */
 static enum MHD_Result answer(void *self, struct MHD_Connection *connection, const char *url,
-                              const char *method, const char *version, const char *upload,
-                              size_t *upload_size, void **context)
+                              const char *method, const char *, const char *, size_t *, void **)
 {
-    (void)version, (void)upload, (void)upload_size, (void)context;
     const struct metrics *metrics = self;
-    char *text = NULL;
+    char *text = nullptr;
     size_t size = 0;
     FILE *body = open_memstream(&text, &size);
     if (!body)
         return MHD_NO;
     unsigned code = print_page(metrics->stats, method, url, body);
     struct MHD_Response *response =
-        fclose(body) ? NULL : MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_COPY);
+        fclose(body) ? nullptr : MHD_create_response_from_buffer(size, text, MHD_RESPMEM_MUST_COPY);
     free(text);
     if (!response)
         return MHD_NO;
@@ -82,7 +80,7 @@ static gpusum_status open_listener(int *fd, const char *text, gpusum_error *err)
 
 static struct MHD_Daemon *start_daemon(struct metrics *metrics, int fd)
 {
-    return MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer,
+    return MHD_start_daemon(MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, nullptr, nullptr, answer,
                             metrics, MHD_OPTION_LISTEN_SOCKET, fd, MHD_OPTION_CONNECTION_LIMIT,
                             MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
                             MHD_OPTION_END);

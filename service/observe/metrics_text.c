@@ -127,9 +127,9 @@ static void print_histogram(const struct series *series, const struct timing *ti
         count += timing->buckets[i];
         print_sample(series, "_bucket", "le", bound, count);
     }
-    print_head(series, "_sum", NULL, NULL);
+    print_head(series, "_sum", nullptr, nullptr);
     fprintf(series->file, "%.9f\n", seconds(timing->total));
-    print_sample(series, "_count", NULL, NULL, count);
+    print_sample(series, "_count", nullptr, nullptr, count);
 }
 
 static void print_labelled(const struct series *series, const struct stats *stats,
@@ -147,7 +147,7 @@ static void print_series(const struct series *series, enum shape shape, const vo
         print_sample(series, "", "version", GPUSUM_VERSION, 1);
         break;
     case READY:
-        print_sample(series, "", NULL, NULL,
+        print_sample(series, "", nullptr, nullptr,
                      *(const _Atomic enum worker_state *)field == WORKER_READY);
         break;
     case BY_STATUS:
@@ -155,13 +155,13 @@ static void print_series(const struct series *series, enum shape shape, const vo
         print_labelled(series, field, shape == BY_STATUS ? &stats_by_status : &stats_by_reason);
         break;
     case COUNT:
-        print_sample(series, "", NULL, NULL, *(const atomic_uint_fast64_t *)field);
+        print_sample(series, "", nullptr, nullptr, *(const atomic_uint_fast64_t *)field);
         break;
     case SIZE:
-        print_sample(series, "", NULL, NULL, *(const atomic_size_t *)field);
+        print_sample(series, "", nullptr, nullptr, *(const atomic_size_t *)field);
         break;
     case SLOTS:
-        print_sample(series, "", NULL, NULL, *(const atomic_uint *)field);
+        print_sample(series, "", nullptr, nullptr, *(const atomic_uint *)field);
         break;
     case HISTOGRAM:
         print_histogram(series, field);
@@ -174,7 +174,7 @@ void metrics_print(const struct stats *stats, FILE *file)
     for (const struct metric *m = metrics; m < metrics + COUNT_OF(metrics); m++) {
         fprintf(file, "# HELP %s %s\n# TYPE %s %s\n", m->name, m->help, m->name, m->type);
         if (!m->by_device)
-            print_series(&(struct series){file, m->name, NULL}, m->shape,
+            print_series(&(struct series){file, m->name, nullptr}, m->shape,
                          (const char *)stats + m->offset);
         for (unsigned i = 0; m->by_device && i < stats->engine.device_count; i++)
             print_series(&(struct series){file, m->name, stats->engine.devices[i].name}, m->shape,

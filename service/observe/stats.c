@@ -4,7 +4,7 @@
 
 static const char *name_of_status(unsigned status)
 {
-    return wire_carries_status(status) ? status_name(status) : NULL;
+    return wire_carries_status(status) ? status_name(status) : nullptr;
 }
 
 static const char *name_of_reason(unsigned reason)

@@ -23,8 +23,8 @@ static struct trace *trace_of(struct timeline *timeline)
     return CONTAINER_OF(timeline, struct trace, timeline);
 }
 
-__attribute__((format(printf, 3, 4))) static void
-add_event(struct timeline *timeline, struct track track, const char *format, ...)
+[[gnu::format(printf, 3, 4)]] static void add_event(struct timeline *timeline, struct track track,
+                                                    const char *format, ...)
 {
     struct trace *trace = trace_of(timeline);
     pthread_mutex_lock(&trace->lock);
@@ -72,7 +72,7 @@ gpusum_status trace_open(struct timeline **timeline, const char *path, gpusum_er
         return FAIL(err, GPUSUM_SYSTEM, "cannot write the trace %s: %m", path);
     }
     trace->timeline = (struct timeline){true, add_track, add_span};
-    pthread_mutex_init(&trace->lock, NULL);
+    pthread_mutex_init(&trace->lock, nullptr);
     trace->origin = clock_now();
     fputc('[', trace->file);
     *timeline = &trace->timeline;

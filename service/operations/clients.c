@@ -6,7 +6,7 @@
 #include "common/compare.h"
 
 /* Longer than the library's longest pause after "busy". */
-#define CLAIM_LASTS (250 * MILLISECOND)
+constexpr nanos CLAIM_LASTS = 250 * MILLISECOND;
 
 void clients_init(struct clients *clients, struct gauge *memory)
 {
@@ -17,11 +17,11 @@ static struct client *add_client(struct clients *clients, uint64_t number)
 {
     struct client *client = malloc(sizeof *client);
     if (!client)
-        return NULL;
+        return nullptr;
     *client = (struct client){.number = number, .memory = clients->memory};
     if (number && !tsearch(client, &clients->by_number, compare_u64)) {
         free(client);
-        return NULL;
+        return nullptr;
     }
     task_list_init(&client->tasks);
     clients->count++;
@@ -52,7 +52,7 @@ void clients_leave(struct clients *clients, struct client *client)
     pthread_mutex_lock(&clients->lock);
     if (--client->connections == 0) {
         if (clients->claimant == client)
-            clients->claimant = NULL;
+            clients->claimant = nullptr;
         tdelete(client, &clients->by_number, compare_u64);
         clients->count--;
         free(client);
@@ -86,7 +86,7 @@ static bool try_to_admit(struct clients *clients, struct client *client, size_t 
         return false;
     }
     if (clients->claimant == client)
-        clients->claimant = NULL;
+        clients->claimant = nullptr;
     client->held += cost;
     memory->used += cost;
     return true;
@@ -110,7 +110,7 @@ bool clients_tick(struct clients *clients, nanos elapsed)
 {
     pthread_mutex_lock(&clients->lock);
     if (clients->claimant && (clients->claim_left -= elapsed) <= 0)
-        clients->claimant = NULL;
+        clients->claimant = nullptr;
     bool starved = clients->starved;
     clients->starved = false;
     pthread_mutex_unlock(&clients->lock);

@@ -9,7 +9,7 @@
 #include "common/error.h"
 #include "service/operations/ranks.h"
 
-#define IDLE_LASTS (60 * SECOND)
+constexpr nanos IDLE_LASTS = 60 * SECOND;
 
 /* Idle meetings may take this share of limits.memory, beside it. */
 enum { IDLE_MEMORY_DIVISOR = 4 };
@@ -55,7 +55,7 @@ static int compare_with_earlier(const void *key, const void *other)
 static struct meeting *find(void *const *tree, const struct wire_part *key, __compar_fn_t compare)
 {
     struct meeting **found = tfind(key, tree, compare);
-    return found ? *found : NULL;
+    return found ? *found : nullptr;
 }
 
 bool parts_agree(const struct part *a, const struct part *b)
@@ -165,7 +165,7 @@ static struct meeting *open_meeting(struct meetings *meetings, const struct part
 {
     struct meeting *meeting = malloc(sizeof *meeting);
     if (!meeting)
-        return NULL;
+        return nullptr;
     *meeting = (struct meeting){.first = *part};
     list_init(&meeting->parts);
     struct meeting *idle = find(&meetings->idle_by_key, &part->wire, compare_keys);
@@ -176,7 +176,7 @@ static struct meeting *open_meeting(struct meetings *meetings, const struct part
     if (tsearch(meeting, &meetings->busy_by_key, compare_keys))
         return meeting;
     free(meeting);
-    return NULL;
+    return nullptr;
 }
 
 static struct part *find_rank(struct meeting *meeting, unsigned rank)
@@ -185,7 +185,7 @@ static struct part *find_rank(struct meeting *meeting, unsigned rank)
         LIST_EACH (struct part, part, &meeting->parts, in_meeting)
             if (part->wire.rank == rank)
                 return part;
-    return NULL;
+    return nullptr;
 }
 
 /* Takes out the part that the newcomer's rank already has there, if any, and says why in `err`. */
@@ -194,7 +194,7 @@ static struct part *displace(struct meetings *meetings, struct meeting *meeting,
 {
     struct part *old = find_rank(meeting, newcomer->rank);
     if (!old)
-        return NULL;
+        return nullptr;
     withdraw(meetings, old);
     if (old->wire.member == newcomer->member)
         error_set(err, GPUSUM_BUSY, "rank %u has sent this part again", newcomer->rank);
@@ -282,7 +282,7 @@ static struct meeting *find_overdue(struct meetings *meetings, nanos now)
     if (!list_empty(&meetings->idle))
         due = MIN(due, LIST_FIRST(&meetings->idle, struct meeting, link)->forget_at);
     meetings->due = due;
-    return NULL;
+    return nullptr;
 }
 
 /* After a part has come. True if the meeting is to be summed. */
@@ -320,7 +320,7 @@ struct meeting *meetings_add(struct meetings *meetings, struct part *part, struc
     gpusum_error err;
     struct link abandoned;
     list_init(&abandoned);
-    part->meeting = NULL;
+    part->meeting = nullptr;
 
     pthread_mutex_lock(&meetings->lock);
     bool filled = fill_from_kept(meetings, part);
@@ -332,10 +332,10 @@ struct meeting *meetings_add(struct meetings *meetings, struct part *part, struc
     pthread_mutex_unlock(&meetings->lock);
 
     if (answered)
-        answered->answer(answered, filled ? NULL : &err);
+        answered->answer(answered, filled ? nullptr : &err);
     LIST_EACH (struct part, each, &abandoned, in_meeting)
         each->answer(each, &gone);
-    return full ? meeting : NULL;
+    return full ? meeting : nullptr;
 }
 
 /* Fills in what only a kept meeting has. False if out of memory. */

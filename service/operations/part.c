@@ -76,7 +76,7 @@ static void finish_sum(struct work *work, const gpusum_error *failure)
     if (!failure && check_undisturbed(&sum->parts, &err))
         failure = &err;
     work->operations->stats->group_sums += !failure;
-    end(work->operations, sum->meeting, &sum->parts, failure ? NULL : sum->common, failure);
+    end(work->operations, sum->meeting, &sum->parts, failure ? nullptr : sum->common, failure);
     if (failure && failure->status == GPUSUM_DEVICE)
         return;
     shared_bytes_release(sum->common);
@@ -107,7 +107,7 @@ static struct description describe(const struct part *part, bool with_chunk)
 /* What most ranks ask for, if more than half agree. This is Boyer and Moore's vote. */
 static const struct part *find_majority(struct link *parts)
 {
-    const struct part *leader = NULL;
+    const struct part *leader = nullptr;
     unsigned lead = 0;
     LIST_EACH (struct part, part, parts, in_meeting) {
         if (!lead)
@@ -141,7 +141,7 @@ static bool start_sum(struct operations *operations, struct meeting *meeting, st
         return false;
     struct array *results = &sum->arrays[size];
     unsigned result_count = 0;
-    struct client *client = NULL;
+    struct client *client = nullptr;
     LIST_EACH (struct part, part, parts, in_meeting) {
         sum->arrays[part->wire.rank] = request_of(part)->items[0];
         if (!takes_common_result(part))
@@ -149,7 +149,7 @@ static bool start_sum(struct operations *operations, struct meeting *meeting, st
         if (part->wire.rank == 0) /* so that the whole group takes one turn on the devices */
             client = part->request->client;
     }
-    sum->common = NULL;
+    sum->common = nullptr;
     if (result_count < size) {
         if (!(sum->common = shared_bytes_new(any->result_bytes))) {
             free(sum);
@@ -177,9 +177,9 @@ static void meet(struct operations *operations, struct part *part)
     struct meeting *meeting = meetings_add(&operations->meetings, part, &parts);
     gpusum_error err;
     if (meeting && check_agreement(&parts, &err))
-        end(operations, meeting, &parts, NULL, &err);
+        end(operations, meeting, &parts, nullptr, &err);
     else if (meeting && !start_sum(operations, meeting, &parts))
-        end(operations, meeting, &parts, NULL, &no_memory);
+        end(operations, meeting, &parts, nullptr, &no_memory);
 }
 
 gpusum_status serve_part(struct operations *operations, struct request *request,
@@ -199,7 +199,7 @@ gpusum_status serve_part(struct operations *operations, struct request *request,
         free(self);
         return err->status;
     }
-    char *result = self->items[1].memory == IN_GPU_MEMORY ? NULL : self->items[1].data;
+    char *result = self->items[1].memory == IN_GPU_MEMORY ? nullptr : self->items[1].data;
     self->part = (struct part){*wire->part,     wire->count, wire->spec,
                                request,         result,      self->arrays.result_bytes,
                                .answer = answer};

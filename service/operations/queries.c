@@ -13,9 +13,8 @@ static gpusum_status answer(struct request *request, const void *body, size_t si
 }
 
 gpusum_status serve_info(struct operations *operations, struct request *request,
-                         const struct wire_request *wire, gpusum_error *err)
+                         const struct wire_request *, gpusum_error *err)
 {
-    (void)wire;
     char *text = info_text(operations->config, operations->engine, operations->stats,
                            totals_json(&operations->totals.totals), request->ops->transport);
     if (!text)
@@ -25,17 +24,15 @@ gpusum_status serve_info(struct operations *operations, struct request *request,
     return GPUSUM_OK;
 }
 
-gpusum_status serve_ping(struct operations *operations, struct request *request,
-                         const struct wire_request *wire, gpusum_error *err)
+gpusum_status serve_ping(struct operations *, struct request *request, const struct wire_request *,
+                         gpusum_error *)
 {
-    (void)operations, (void)wire, (void)err;
     return answer(request, "", 0);
 }
 
-gpusum_status serve_hello(struct operations *operations, struct request *request,
-                          const struct wire_request *wire, gpusum_error *err)
+gpusum_status serve_hello(struct operations *, struct request *request, const struct wire_request *,
+                          gpusum_error *)
 {
-    (void)operations, (void)wire, (void)err;
     struct wire_welcome welcome = {0};
     request->ops->welcome(request, &welcome);
     return answer(request, &welcome, sizeof welcome);

@@ -2,8 +2,6 @@
 #ifndef SERVICE_OPERATIONS_RANKS_H
 #define SERVICE_OPERATIONS_RANKS_H
 
-#include <stdbool.h>
-
 #include <gpusum_types.h>
 
 struct ranks {

@@ -8,7 +8,7 @@ static void finish(struct work *work)
     gpusum_error err;
     bool failed =
         task->first_bad != SUM_IN_RANGE && sum_range_error(&task->spec, task->first_bad, &err);
-    work->done(work, failed ? &err : NULL);
+    work->done(work, failed ? &err : nullptr);
 }
 
 /* Whoever takes it off the list ends it. */

@@ -6,7 +6,7 @@
 #include "common/units.h"
 #include "service/config/memory_budget.h"
 
-#define SPARE_LASTS (3 * SECOND)
+constexpr nanos SPARE_LASTS = 3 * SECOND;
 
 /* A GPU is left a quarter of its memory, for sums and for other programs. The host is left half of
  * its own, or of what a container has beside the requests. */
@@ -84,7 +84,7 @@ static struct buffer *find_spare(struct buffers *buffers, const struct store *st
             return spare;
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 static gpusum_status allocate(struct buffers *buffers, struct store *store, size_t size,

@@ -31,7 +31,7 @@ gpusum_status fold_read_metadata(struct staged *push, gpusum_error *err)
 {
     if (!push->layout.metadata)
         return GPUSUM_OK;
-    push->metadata = json_loads(push->layout.metadata, 0, NULL);
+    push->metadata = json_loads(push->layout.metadata, 0, nullptr);
     bool good = json_is_object(push->metadata);
     const char *key;
     json_t *value;
@@ -180,7 +180,7 @@ static gpusum_status check_and_fold(struct total *total, const struct staged *pu
 
 gpusum_status fold_push(struct total *total, const struct staged *push, gpusum_error *err)
 {
-    struct kept_change *changes = NULL;
+    struct kept_change *changes = nullptr;
     if (total->kept && !(changes = calloc(push->layout.count, sizeof *changes)))
         return FAIL(err, GPUSUM_SYSTEM, "the worker is out of memory");
     gpusum_status status = check_and_fold(total, push, changes, err);

@@ -87,7 +87,7 @@ void folder_close(struct folder *folder)
 static FILE *open_file(const struct folder *folder, struct file_name name, int flags)
 {
     int fd = openat(folder->fd, name.text, flags | O_CLOEXEC, 0600);
-    FILE *file = fd < 0 ? NULL : fdopen(fd, flags == O_RDONLY ? "r" : "w");
+    FILE *file = fd < 0 ? nullptr : fdopen(fd, flags == O_RDONLY ? "r" : "w");
     if (!file)
         close_if_open(fd);
     return file;
@@ -200,7 +200,7 @@ static gpusum_status load_saved(const struct loading *loading, uint64_t hash, gp
 {
     const struct folder *folder = loading->folder;
     struct file_name name = file_of(hash, "saved");
-    struct total *total = NULL;
+    struct total *total = nullptr;
     struct stat facts;
     FILE *file = open_file(folder, name, O_RDONLY);
     gpusum_status status = file && fstat(fileno(file), &facts) == 0
@@ -255,12 +255,12 @@ static gpusum_status load_each(const struct loading *loading, const char *ending
                                gpusum_error *err)
 {
     struct dirent **entries;
-    int count = scandirat(loading->folder->fd, ".", &entries, NULL, alphasort);
+    int count = scandirat(loading->folder->fd, ".", &entries, nullptr, alphasort);
     if (count < 0)
         return FAIL(err, GPUSUM_SYSTEM, "cannot list %.300s: %m", loading->folder->path);
     gpusum_status status = GPUSUM_OK;
     for (int i = 0; i < count; i++) {
-        uint64_t hash = strtoull(entries[i]->d_name, NULL, 16);
+        uint64_t hash = strtoull(entries[i]->d_name, nullptr, 16);
         if (!status && strcmp(entries[i]->d_name, file_of(hash, ending).text) == 0)
             status = load(loading, hash, err);
         free(entries[i]);

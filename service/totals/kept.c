@@ -7,7 +7,7 @@
 #include "kernels/cpu.h"
 #include "protocol/phrases.h"
 
-#define EXCERPT_SIZE (256 * KIB)
+constexpr size_t EXCERPT_SIZE = 256 * KIB;
 
 /* Some of a staged push, fetched from its device. Tensors of one width are neighbours, so all of a
  * model's counters come in one copy. */
@@ -15,7 +15,7 @@ struct excerpt {
     const struct total *total;
     const struct staged *push;
     uint64_t start, end;
-    _Alignas(uint64_t) char bytes[EXCERPT_SIZE];
+    alignas(uint64_t) char bytes[EXCERPT_SIZE];
     char result[EXCERPT_SIZE];
 };
 
@@ -70,7 +70,7 @@ static gpusum_status check_tensor(struct excerpt *excerpt, size_t index, const s
     const struct total_tensor *place = &total->tensors[excerpt->push->matches[index]];
     const struct sum_spec spec = {tensor->type, tensor->type, GPUSUM_OVERFLOW_WRAP, .operands = 2};
     struct model_tensor judged = {.rule = place->rule, .count = layout_scalars(tensor)};
-    char *pushed = NULL;
+    char *pushed = nullptr;
     for (uint64_t at = 0; at < tensor->bytes; at += EXCERPT_SIZE) {
         size_t size = MIN(tensor->bytes - at, EXCERPT_SIZE);
         if (fetch(excerpt, tensor->offset + at, size, &pushed, err))

@@ -46,7 +46,7 @@ void receipts_free(struct receipts *receipts)
 const struct receipt *receipts_find(const struct receipts *receipts, uint64_t sender)
 {
     struct receipt **found = tfind(&sender, &receipts->by_sender, compare_u64);
-    return found ? *found : NULL;
+    return found ? *found : nullptr;
 }
 
 static struct receipt *add(struct receipts *receipts, uint64_t sender)
@@ -59,7 +59,7 @@ static struct receipt *add(struct receipts *receipts, uint64_t sender)
         receipt->sender = sender;
     if (!receipt || !tsearch(receipt, &receipts->by_sender, compare_u64)) {
         free(receipt);
-        return NULL;
+        return nullptr;
     }
     all->count++;
     all->stats->host_bytes += RECEIPT_BYTES;
@@ -73,7 +73,7 @@ struct receipt *receipts_note(struct receipts *receipts, uint64_t sender, uint64
     if (receipt)
         unlist(receipt);
     else if (!(receipt = add(receipts, sender)))
-        return NULL;
+        return nullptr;
     *receipt = (struct receipt){sender, sequence, time, .receipts = receipts};
     list_append(&receipts->list, &receipt->in_total);
     list_append(&receipts->all->by_age, &receipt->in_all);

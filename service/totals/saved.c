@@ -11,7 +11,7 @@
 #include "service/totals/snapshot.h"
 
 #define MAGIC "GSUMTOTL"
-#define SLICE (8 * MIB)
+constexpr size_t SLICE = 8 * MIB;
 
 enum { VERSION = 1 };
 
@@ -30,8 +30,8 @@ struct saved_receipt {
     int64_t time;
 };
 
-_Static_assert(sizeof(struct saved_head) == 232 && sizeof(struct counter) == 16,
-               "a change to these needs a new VERSION");
+static_assert(sizeof(struct saved_head) == 232 && sizeof(struct counter) == 16,
+              "a change to these needs a new VERSION");
 
 /* A file that is being written or read, with the checksum of its bytes so far. */
 struct saved_file {
@@ -139,7 +139,7 @@ gpusum_status saved_write(const struct total *total, FILE *file, gpusum_error *e
 static gpusum_status read_part(struct saved_file *saved, uint64_t size, char **bytes,
                                gpusum_error *err)
 {
-    *bytes = NULL;
+    *bytes = nullptr;
     if (size > saved->left)
         return damaged(err);
     if (!(*bytes = calloc(1, size + 1)))

@@ -30,7 +30,7 @@ static const gpusum_tensor *find_tensor(const struct total *total, const char *n
         return &layout->tensors[index];
     const gpusum_tensor **found =
         bsearch(name, total->by_name, layout->count, sizeof(gpusum_tensor *), compare_with_name);
-    return found ? *found : NULL;
+    return found ? *found : nullptr;
 }
 
 static struct phrase type_phrase(const gpusum_tensor *tensor)
@@ -85,7 +85,7 @@ static gpusum_status match_each(struct staged *staged, const struct total *total
 gpusum_status staged_match(struct staged *staged, const struct total *total, gpusum_error *err)
 {
     bool named = staged->layout.tensors->name;
-    if (named != (total->layout.tensors->name != NULL))
+    if (named != (total->layout.tensors->name != nullptr))
         return FAIL(err, GPUSUM_INVALID, "the push has %s, but the total has %s",
                     named ? "named tensors" : "one array", named ? "one array" : "named tensors");
     size_t count = staged->layout.count;

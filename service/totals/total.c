@@ -12,7 +12,7 @@ struct total *total_new(struct total_commons *commons, const char *name, uint64_
 {
     struct total *total = malloc(sizeof *total);
     if (!total)
-        return NULL;
+        return nullptr;
     *total = (struct total){.id = id, .commons = commons, .contributors.stats = commons->stats};
     snprintf(total->name, sizeof total->name, "%s", name);
     list_init(&total->transfers);
@@ -34,12 +34,12 @@ static void clear(struct total *total)
     layout_free(&total->layout);
     free(total->tensors);
     free(total->by_name);
-    total->sums = total->kept = NULL;
-    total->tensors = NULL;
-    total->by_name = NULL;
+    total->sums = total->kept = nullptr;
+    total->tensors = nullptr;
+    total->by_name = nullptr;
     total->sum_count = total->kept_size = 0;
     total->bytes = total->tensor_count = 0;
-    total->device = NULL;
+    total->device = nullptr;
 }
 
 void total_free(struct total *total)
@@ -67,7 +67,7 @@ bool total_takes_text(const char *text)
 bool total_takes_name(const char *text)
 {
     char name[GPUSUM_MAX_NAME + 1] = "";
-    return !wire_set_name(name, text, "", NULL) && total_takes_text(name);
+    return !wire_set_name(name, text, "", nullptr) && total_takes_text(name);
 }
 
 static int compare_names(const void *left, const void *right)

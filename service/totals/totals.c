@@ -10,9 +10,8 @@
 #include "service/observe/log.h"
 
 /* Loading and saving take as long as the disk does, which systemd is not to hold against them. */
-static void ask_for_time(void *context)
+static void ask_for_time(void *)
 {
-    (void)context;
     sd_notify(0, "EXTEND_TIMEOUT_USEC=60000000");
 }
 
@@ -96,7 +95,7 @@ void totals_close(struct totals *totals)
 struct total *totals_find(const struct totals *totals, const char *name)
 {
     struct total **found = tfind(name, &totals->by_name, compare_texts);
-    return found ? *found : NULL;
+    return found ? *found : nullptr;
 }
 
 void totals_drop(struct totals *totals, struct total *total)

@@ -32,7 +32,7 @@ static char *reprint(const char *text)
     struct config_source source = {.path = "fuzz.conf"};
     struct config config = {0};
     gpusum_error err;
-    char *printed = NULL;
+    char *printed = nullptr;
     size_t size;
     config_init(&source.tree);
     if (!config_parse(&source.tree, text, source.path, &err) &&
@@ -53,7 +53,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char *text = strndup((const char *)data, size);
     try_units(text);
-    char *once = reprint(text), *twice = once ? reprint(once) : NULL;
+    char *once = reprint(text), *twice = once ? reprint(once) : nullptr;
     REQUIRE(!once || (twice && strcmp(once, twice) == 0));
     free(twice);
     free(once);

@@ -1,4 +1,5 @@
 /* The input is a message: each frame is a u16 length and then its bytes. */
+#include <stdckdint.h>
 #include <string.h>
 
 #include "protocol/names.h"
@@ -33,7 +34,7 @@ static void check_sum(const struct wire_request *request, const struct wire_fram
         struct wire_place place = wire_place(request, i);
         bool shared = wire_token_set(&place.token);
         size_t bytes;
-        REQUIRE(!__builtin_mul_overflow(request->count, type_size(sum_type_of(spec, i)), &bytes));
+        REQUIRE(!ckd_mul(&bytes, request->count, type_size(sum_type_of(spec, i))));
         REQUIRE(bytes <= (shared ? WIRE_MAX_SHARED : WIRE_MAX_FRAME));
         if (operand && !shared)
             REQUIRE(frame < end && frame++->size == bytes);

@@ -62,12 +62,12 @@ static void check_shards(const struct shard_index *index, struct shard_index *ch
     for (unsigned i = 0; i < index->shard_count; i++) {
         const struct contents shard = add_shard(&model, index, i);
         /* The shard is needed, and is accepted under its own name only, and only once. */
-        REQUIRE(shard_index_finish(checked, NULL) == GPUSUM_INVALID);
-        REQUIRE(i == 0 || shard_index_check_shard(checked, 0, &shard, NULL) == GPUSUM_INVALID);
-        REQUIRE(shard_index_check_shard(checked, i, &shard, NULL) == GPUSUM_OK);
-        REQUIRE(shard_index_check_shard(checked, i, &shard, NULL) == GPUSUM_INVALID);
+        REQUIRE(shard_index_finish(checked, nullptr) == GPUSUM_INVALID);
+        REQUIRE(i == 0 || shard_index_check_shard(checked, 0, &shard, nullptr) == GPUSUM_INVALID);
+        REQUIRE(shard_index_check_shard(checked, i, &shard, nullptr) == GPUSUM_OK);
+        REQUIRE(shard_index_check_shard(checked, i, &shard, nullptr) == GPUSUM_INVALID);
     }
-    REQUIRE(model.count == tensors && shard_index_finish(checked, NULL) == GPUSUM_OK);
+    REQUIRE(model.count == tensors && shard_index_finish(checked, nullptr) == GPUSUM_OK);
     check_printed(index, &model);
     contents_free(&model);
 }

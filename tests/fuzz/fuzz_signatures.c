@@ -7,6 +7,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const struct source source = {data, size, size};
     const struct file_facts file = facts_of(&source);
     const char *what = foreign_signature(&file);
-    REQUIRE(!what || format_check_raw("file", &file, NULL) == GPUSUM_INVALID);
+    REQUIRE(!what || format_check_raw("file", &file, nullptr) == GPUSUM_INVALID);
     return 0;
 }

@@ -13,20 +13,20 @@ static inline void require_valid_sum(const struct wire_request *request)
 {
     const struct wire_part *part = request->part;
     struct sum_spec spec = request->spec;
-    REQUIRE((request->total != NULL) == wire_is_for_total(request->operation));
+    REQUIRE((request->total != nullptr) == wire_is_for_total(request->operation));
     if (request->total) { /* whose bytes are only copied */
         REQUIRE(spec.operands <= 1 && type_valid(spec.type) && spec.out_type == spec.type);
         REQUIRE(memchr(request->total->name, 0, sizeof request->total->name));
         REQUIRE(memchr(request->total->who, 0, sizeof request->total->who));
         return;
     }
-    REQUIRE((part != NULL) == (request->operation == WIRE_PART));
+    REQUIRE((part != nullptr) == (request->operation == WIRE_PART));
     if (part) {
         REQUIRE(spec.operands == 1 && !spec.weights && part->rank < part->size);
         REQUIRE(strnlen(part->name, sizeof part->name) <= GPUSUM_MAX_NAME);
         spec.operands = part->size;
     }
-    REQUIRE(sum_check(&spec, NULL) == GPUSUM_OK);
+    REQUIRE(sum_check(&spec, nullptr) == GPUSUM_OK);
 }
 
 #endif

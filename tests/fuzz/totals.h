@@ -5,9 +5,8 @@
 #include "service/totals/snapshot.h"
 #include "tests/fuzz/fuzz.h"
 
-static inline void do_nothing(void *context)
+static inline void do_nothing(void *)
 {
-    (void)context;
 }
 
 static inline struct total_commons *fuzz_commons(void)

@@ -10,8 +10,8 @@
 #define CHECK(condition, format, ...)                                                              \
     do {                                                                                           \
         if (!(condition)) {                                                                        \
-            fprintf(stderr, "%s:%d: %s: " format "\n", __FILE__, __LINE__, #condition,             \
-                    ##__VA_ARGS__);                                                                \
+            fprintf(stderr, "%s:%d: %s: " format "\n", __FILE__, __LINE__,                         \
+                    #condition __VA_OPT__(, ) __VA_ARGS__);                                        \
             _exit(1);                                                                              \
         }                                                                                          \
     } while (0)

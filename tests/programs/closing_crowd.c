@@ -10,7 +10,7 @@
 #include "tests/programs/check.h"
 
 enum { CLIENTS = 60, SPREAD_US = 20000 };
-#define SIZE (16 * MIB)
+constexpr size_t SIZE = 16 * MIB;
 
 struct closer {
     pthread_t thread;
@@ -25,13 +25,13 @@ static void *close_client(void *arg)
     pthread_barrier_wait(closer->start);
     usleep(closer->delay_us);
     gpusum_close(closer->client);
-    return NULL;
+    return nullptr;
 }
 
 int main(int argc, char **argv)
 {
     CHECK(argc == 3, "see the usage in the source");
-    pid_t worker = (pid_t)strtol(argv[2], NULL, 10);
+    pid_t worker = (pid_t)strtol(argv[2], nullptr, 10);
     CHECK(worker > 1, "not a worker's pid");
     char *arrays = calloc(2, SIZE);
     CHECK(arrays, "%m");
@@ -50,7 +50,7 @@ int main(int argc, char **argv)
 
     kill(worker, SIGSTOP);
     pthread_barrier_t start;
-    pthread_barrier_init(&start, NULL, CLIENTS + 1);
+    pthread_barrier_init(&start, nullptr, CLIENTS + 1);
     for (int i = 0; i < CLIENTS; i++) {
         struct closer *closer = &closers[i];
         closer->start = &start;
@@ -62,7 +62,7 @@ int main(int argc, char **argv)
     pthread_barrier_wait(&start);
     kill(worker, SIGKILL);
     for (int i = 0; i < CLIENTS; i++)
-        pthread_join(closers[i].thread, NULL);
+        pthread_join(closers[i].thread, nullptr);
     free(arrays);
     return 0;
 }

@@ -27,7 +27,7 @@ static void *sum_in_rounds(void *client)
     }
     free(mine.out);
     gpusum_close(client);
-    return NULL;
+    return nullptr;
 }
 
 static void make_operands(void)
@@ -49,17 +49,17 @@ int main(int argc, char **argv)
 {
     static pthread_t threads[1024];
     CHECK(argc == 6, "see the usage in the source");
-    unsigned long clients = strtoul(argv[2], NULL, 10);
+    unsigned long clients = strtoul(argv[2], nullptr, 10);
     CHECK(clients <= COUNT_OF(threads), "too many clients");
-    job.operand_count = strtoul(argv[3], NULL, 10);
-    job.count = strtoul(argv[4], NULL, 10);
-    rounds = strtoul(argv[5], NULL, 10);
+    job.operand_count = strtoul(argv[3], nullptr, 10);
+    job.count = strtoul(argv[4], nullptr, 10);
+    rounds = strtoul(argv[5], nullptr, 10);
     make_operands();
 
-    pthread_barrier_init(&barrier, NULL, clients + 1);
+    pthread_barrier_init(&barrier, nullptr, clients + 1);
     for (unsigned long i = 0; i < clients; i++) {
         gpusum_client *client;
-        EXPECT(GPUSUM_OK, gpusum_connect, &client, argv[1], NULL);
+        EXPECT(GPUSUM_OK, gpusum_connect, &client, argv[1], nullptr);
         EXPECT(GPUSUM_OK, thread_start, &threads[i], "client", sum_in_rounds, client);
     }
     for (unsigned long round = 0; round < rounds; round++) {
@@ -69,6 +69,6 @@ int main(int argc, char **argv)
         printf("%.3f\n", seconds(clock_now() - start));
     }
     for (unsigned long i = 0; i < clients; i++)
-        pthread_join(threads[i], NULL);
+        pthread_join(threads[i], nullptr);
     return 0;
 }

@@ -10,9 +10,9 @@ static void *idle(void *arg)
     return arg;
 }
 
-__attribute__((constructor)) static void start_thread(void)
+[[gnu::constructor]] static void start_thread(void)
 {
     pthread_t thread;
-    if (pthread_create(&thread, NULL, idle, NULL))
+    if (pthread_create(&thread, nullptr, idle, nullptr))
         abort();
 }

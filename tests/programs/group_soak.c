@@ -14,7 +14,7 @@
 #include "tests/programs/check.h"
 
 enum { MAX_RANKS = 32 };
-#define MAX_ARRAY (3 * MIB / 2)
+constexpr size_t MAX_ARRAY = 3 * MIB / 2;
 
 struct rank {
     gpusum_client *client;
@@ -99,18 +99,18 @@ int main(int argc, char **argv)
 {
     CHECK(argc == 6, "see the usage in the source");
     static struct rank self;
-    uint64_t seed = self.random = strtoull(argv[1], NULL, 10);
-    self.number = (unsigned)strtoul(argv[3], NULL, 10);
-    self.size = (unsigned)strtoul(argv[4], NULL, 10);
+    uint64_t seed = self.random = strtoull(argv[1], nullptr, 10);
+    self.number = (unsigned)strtoul(argv[3], nullptr, 10);
+    self.size = (unsigned)strtoul(argv[4], nullptr, 10);
     CHECK(self.size <= MAX_RANKS, "too many ranks");
     for (size_t i = 0; i < sizeof self.noise; i++)
         self.noise[i] = (char)(below(&self, 256) & 0xbf); /* no float is a NaN or infinite */
-    gpusum_options options = {.size = sizeof options, .timeout = strtod(argv[5], NULL)};
+    gpusum_options options = {.size = sizeof options, .timeout = strtod(argv[5], nullptr)};
     EXPECT(GPUSUM_OK, gpusum_connect, &self.client, argv[2], &options);
 
     gpusum_error err;
     do {
-        gpusum_group *group = NULL;
+        gpusum_group *group = nullptr;
         EXPECT(GPUSUM_OK, gpusum_free, self.client, self.block);
         if (gpusum_alloc(self.client, 2 * MAX_ARRAY, (void **)&self.block, &err) ||
             gpusum_group_join(self.client, "soak", self.number, self.size, &group, &err) ||

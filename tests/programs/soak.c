@@ -19,7 +19,7 @@ enum { THREADS_A_CLIENT = 3, MAX_CLIENTS = 8, MAX_OPERANDS = 4, MAX_BATCH = 16, 
  * the check needs none of the code that it checks. */
 enum { VALUES = 32 };
 
-#define MAX_ARRAY (2 * MIB + 4096)
+constexpr size_t MAX_ARRAY = 2 * MIB + 4096;
 #define ARENA_SIZE ((MAX_OPERANDS + 1) * (MAX_ARRAY + 64))
 
 struct arena {
@@ -186,7 +186,7 @@ static void *run(void *arg)
         calls++;
     }
     free(memory);
-    return NULL;
+    return nullptr;
 }
 
 int main(int argc, char **argv)
@@ -199,12 +199,12 @@ int main(int argc, char **argv)
     static struct runner runners[MAX_CLIENTS * THREADS_A_CLIENT];
     int count = (argc - 2) * THREADS_A_CLIENT;
     gpusum_options options = {.size = sizeof options, .timeout = 60};
-    gpusum_client *client = NULL;
+    gpusum_client *client = nullptr;
     for (int i = 0; i < count; i++) {
         bool first = i % THREADS_A_CLIENT == 0;
         if (first)
             EXPECT(GPUSUM_OK, gpusum_connect, &client, argv[2 + i / THREADS_A_CLIENT], &options);
-        uint64_t seed = strtoull(argv[1], NULL, 10) * COUNT_OF(runners) + i;
+        uint64_t seed = strtoull(argv[1], nullptr, 10) * COUNT_OF(runners) + i;
         runners[i] = (struct runner){.client = client, .batches = first, .random = seed};
         EXPECT(GPUSUM_OK, thread_start, &runners[i].thread, "soak", run, &runners[i]);
     }
@@ -214,7 +214,7 @@ int main(int argc, char **argv)
 
     stopping = true;
     for (int i = count - 1; i >= 0; i--) {
-        pthread_join(runners[i].thread, NULL);
+        pthread_join(runners[i].thread, nullptr);
         if (runners[i].batches)
             gpusum_close(runners[i].client);
     }

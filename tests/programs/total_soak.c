@@ -69,10 +69,11 @@ int main(int argc, char **argv)
 {
     CHECK(argc == 5, "see the usage in the source");
     static struct pusher self;
-    self.number = (unsigned)strtoul(argv[3], NULL, 10);
-    self.random = (unsigned)strtoul(argv[1], NULL, 10) * MOST_PUSHERS + self.number;
-    _Atomic uint64_t *counts = mmap(NULL, sizeof *counts * 2 * MOST_PUSHERS, PROT_READ | PROT_WRITE,
-                                    MAP_SHARED, open(argv[4], O_RDWR | O_CLOEXEC), 0);
+    self.number = (unsigned)strtoul(argv[3], nullptr, 10);
+    self.random = (unsigned)strtoul(argv[1], nullptr, 10) * MOST_PUSHERS + self.number;
+    _Atomic uint64_t *counts =
+        mmap(nullptr, sizeof *counts * 2 * MOST_PUSHERS, PROT_READ | PROT_WRITE, MAP_SHARED,
+             open(argv[4], O_RDWR | O_CLOEXEC), 0);
     CHECK(counts != MAP_FAILED && self.number < MOST_PUSHERS, "%m");
     self.counts = counts + (size_t)2 * self.number;
 

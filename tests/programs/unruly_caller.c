@@ -14,7 +14,7 @@
 #include "common/util.h"
 #include "tests/programs/check.h"
 
-#define SIZE (16 * MIB)
+constexpr size_t SIZE = 16 * MIB;
 enum { TIMEOUT = 2 };
 
 static gpusum_client *client;
@@ -35,7 +35,8 @@ static gpusum_job job_in(char *arrays)
 
 static char *map_arrays(void)
 {
-    char *arrays = mmap(NULL, 3 * SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *arrays =
+        mmap(nullptr, 3 * SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CHECK(arrays != MAP_FAILED, "%m");
     return arrays;
 }
@@ -89,7 +90,7 @@ static void unmap(void)
     size_t count;
     EXPECT(GPUSUM_OK, gpusum_wait, client, &completion, 1, &count, 100);
     gpusum_close(client);
-    client = NULL;
+    client = nullptr;
     forbid(arrays);
     kill(worker, SIGCONT);
     usleep(200000);
@@ -179,12 +180,12 @@ static void take_signal(int number)
 /* A signal every millisecond, with no SA_RESTART, ends no call early and restarts no timeout. */
 static void take_signals(const char *endpoint)
 {
-    sigaction(SIGALRM, &(struct sigaction){.sa_handler = take_signal}, NULL);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = take_signal}, nullptr);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, nullptr);
     for (int round = 0; round < 5; round++) {
         gpusum_client *other;
         void *block;
-        EXPECT(GPUSUM_OK, gpusum_connect, &other, endpoint, NULL);
+        EXPECT(GPUSUM_OK, gpusum_connect, &other, endpoint, nullptr);
         EXPECT(GPUSUM_OK, gpusum_alloc, other, 3 * SIZE, &block);
         add_in(block);
         gpusum_close(other);
@@ -203,8 +204,8 @@ static void *collect_one(void *completion)
 {
     size_t count;
     pthread_cancel(pthread_self());
-    gpusum_wait(client, completion, 1, &count, -1, NULL);
-    return NULL;
+    gpusum_wait(client, completion, 1, &count, -1, nullptr);
+    return nullptr;
 }
 
 /* A pending cancellation does not end a call, so it leaves no lock held. */
@@ -217,7 +218,7 @@ static void cancel(void)
     gpusum_completion completion = {0};
     pthread_t thread;
     void *result;
-    CHECK(pthread_create(&thread, NULL, collect_one, &completion) == 0, "no thread");
+    CHECK(pthread_create(&thread, nullptr, collect_one, &completion) == 0, "no thread");
     CHECK(pthread_join(thread, &result) == 0 && !result, "the call was cancelled");
     CHECK(completion.tag == 7 && !completion.error.status, "the call did not finish");
     add_in(arrays);
@@ -241,7 +242,7 @@ static void suspend(void)
     gpusum_completion completion;
     size_t count;
     EXPECT(GPUSUM_OK, gpusum_wait, client, &completion, 1, &count, -1);
-    CHECK(waitpid(child, NULL, 0) == child, "%m");
+    CHECK(waitpid(child, nullptr, 0) == child, "%m");
     CHECK(count == 1 && !completion.error.status, "%s", completion.error.message);
     check_sum(arrays);
 }
@@ -267,7 +268,7 @@ static void run_short_of_descriptors(const char *endpoint)
 int main(int argc, char **argv)
 {
     CHECK(argc == 4, "see the usage in the source");
-    worker = (pid_t)strtol(argv[3], NULL, 10);
+    worker = (pid_t)strtol(argv[3], nullptr, 10);
     CHECK(worker > 1, "not a worker's pid");
     gpusum_options options = {.size = sizeof options, .timeout = TIMEOUT};
     EXPECT(GPUSUM_OK, gpusum_connect, &client, argv[2], &options);

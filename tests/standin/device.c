@@ -8,8 +8,8 @@
 
 struct standin standin = {.lock = PTHREAD_MUTEX_INITIALIZER, .progress = PTHREAD_COND_INITIALIZER};
 
-static _Thread_local int current_device;
-static _Thread_local cudaError_t last_error;
+static thread_local int current_device;
+static thread_local cudaError_t last_error;
 
 static int gpus, driver_version = CUDART_VERSION;
 static cudaError_t driver_error;

@@ -24,9 +24,6 @@
 GPU_DRIVER_FUNCTIONS(X)
 #undef X
 
-/* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
 enum { INVALID_VALUE = 1, INVALID_DEVICE = 101, INVALID_CONTEXT = 201 };
 enum { GPUS = 2, GRANULE = 2 << 20, POISON = 0xa5, MOST_PUSHED = 4 };
 
@@ -49,7 +46,7 @@ struct work {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct link mappings = {&mappings, &mappings}, queued = {&queued, &queued};
 static int contexts[GPUS] = {0, 1}; /* each is its GPU's number */
-static _Thread_local int pushed[MOST_PUSHED], depth;
+static thread_local int pushed[MOST_PUSHED], depth;
 
 static void *checked(void *memory)
 {
@@ -62,7 +59,7 @@ static void *checked(void *memory)
 
 static struct mapping *find(const void *address)
 {
-    struct mapping *found = NULL;
+    struct mapping *found = nullptr;
     pthread_mutex_lock(&lock);
     LIST_EACH (struct mapping, mapping, &mappings, link)
         if ((uintptr_t)address - (uintptr_t)mapping->address < mapping->size)
@@ -78,10 +75,10 @@ static char *bytes_at(const void *address, size_t size)
     if (!mapping)
         return (char *)address;
     size_t offset = (size_t)((const char *)address - mapping->address);
-    return size <= mapping->size - offset ? mapping->bytes + offset : NULL;
+    return size <= mapping->size - offset ? mapping->bytes + offset : nullptr;
 }
 
-int cuInit(unsigned flags)
+int cuInit(unsigned)
 {
     return 0;
 }
@@ -108,7 +105,7 @@ int cuDevicePrimaryCtxRetain(void **context, int device)
     return 0;
 }
 
-int cuDevicePrimaryCtxRelease_v2(int device)
+int cuDevicePrimaryCtxRelease_v2(int)
 {
     return 0;
 }
@@ -159,7 +156,7 @@ static int run_queued(const void *stream, bool of_all_streams)
     return depth ? 0 : INVALID_CONTEXT;
 }
 
-int cuStreamCreate(void **stream, unsigned flags)
+int cuStreamCreate(void **stream, unsigned)
 {
     *stream = checked(malloc(1));
     return 0;
@@ -178,7 +175,7 @@ int cuStreamSynchronize(void *stream)
 
 int cuCtxSynchronize(void)
 {
-    return run_queued(NULL, true);
+    return run_queued(nullptr, true);
 }
 
 int cuMemcpyAsync(void *to, const void *from, size_t size, void *stream)
@@ -208,12 +205,12 @@ static int new_memory(size_t size)
 {
     int fd = memfd_create("standin-gpu", MFD_CLOEXEC);
     char *bytes = checked(
-        ftruncate(fd, (off_t)size) ? NULL : mmap(NULL, size, PROT_WRITE, MAP_SHARED, fd, 0));
+        ftruncate(fd, (off_t)size) ? nullptr : mmap(nullptr, size, PROT_WRITE, MAP_SHARED, fd, 0));
     munmap(memset(bytes, POISON, size), size);
     return fd;
 }
 
-int cuMemCreate(uint64_t *memory, size_t size, const struct cu_allocation *how, uint64_t flags)
+int cuMemCreate(uint64_t *memory, size_t size, const struct cu_allocation *, uint64_t)
 {
     if (!size || size % GRANULE)
         return INVALID_VALUE;
@@ -226,22 +223,22 @@ int cuMemRelease(uint64_t memory)
     return close((int)memory) ? INVALID_VALUE : 0;
 }
 
-int cuMemExportToShareableHandle(int *fd, uint64_t memory, int type, uint64_t flags)
+int cuMemExportToShareableHandle(int *fd, uint64_t memory, int, uint64_t)
 {
     *fd = fcntl((int)memory, F_DUPFD_CLOEXEC, 0);
     return *fd < 0 ? INVALID_VALUE : 0;
 }
 
-int cuMemImportFromShareableHandle(uint64_t *memory, intptr_t fd, int type)
+int cuMemImportFromShareableHandle(uint64_t *memory, intptr_t fd, int)
 {
     int copy = fcntl((int)fd, F_DUPFD_CLOEXEC, 0);
     *memory = (uint64_t)copy;
     return copy < 0 ? INVALID_VALUE : 0;
 }
 
-int cuMemAddressReserve(char **data, size_t size, size_t alignment, char *wanted, uint64_t flags)
+int cuMemAddressReserve(char **data, size_t size, size_t, char *, uint64_t)
 {
-    *data = checked(mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    *data = checked(mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     return 0;
 }
 
@@ -250,7 +247,7 @@ int cuMemAddressFree(char *data, size_t size)
     return munmap(data, size) ? INVALID_VALUE : 0;
 }
 
-int cuMemMap(char *data, size_t size, size_t offset, uint64_t memory, uint64_t flags)
+int cuMemMap(char *data, size_t size, size_t, uint64_t memory, uint64_t)
 {
     const int access = PROT_READ | PROT_WRITE;
     struct stat file;
@@ -262,7 +259,7 @@ int cuMemMap(char *data, size_t size, size_t offset, uint64_t memory, uint64_t f
     mapping->bytes = checked(mmap(data, size, access, MAP_SHARED | MAP_FIXED, (int)memory, 0));
     memory_note_mapped(data, size);
 #else
-    mapping->bytes = checked(mmap(NULL, size, access, MAP_SHARED, (int)memory, 0));
+    mapping->bytes = checked(mmap(nullptr, size, access, MAP_SHARED, (int)memory, 0));
 #endif
     pthread_mutex_lock(&lock);
     list_append(&mappings, &mapping->link);
@@ -270,7 +267,7 @@ int cuMemMap(char *data, size_t size, size_t offset, uint64_t memory, uint64_t f
     return 0;
 }
 
-int cuMemSetAccess(char *data, size_t size, const struct cu_access *access, size_t count)
+int cuMemSetAccess(char *data, size_t, const struct cu_access *access, size_t)
 {
     find(data)->device = access->location.device;
     return 0;
@@ -298,7 +295,7 @@ int cuMemAlloc_v2(char **data, size_t size)
     if (!depth)
         return INVALID_CONTEXT;
     uint64_t memory = (uint64_t)new_memory(size);
-    cuMemAddressReserve(data, size, 0, NULL, 0);
+    cuMemAddressReserve(data, size, 0, nullptr, 0);
     cuMemMap(*data, size, 0, memory, 0);
     find(*data)->device = pushed[depth - 1];
     return cuMemRelease(memory);
@@ -310,4 +307,3 @@ int cuMemFree_v2(char *data)
     cuMemUnmap(data, size);
     return cuMemAddressFree(data, size);
 }
-/* NOLINTEND(misc-unused-parameters,readability-non-const-parameter) */

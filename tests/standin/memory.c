@@ -27,13 +27,13 @@ static struct region *find(const void *pointer, size_t bytes)
         if (start < region->start ? region->start - start < bytes
                                   : start - region->start < region->bytes)
             return region;
-    return NULL;
+    return nullptr;
 }
 
 /* Hidden from TSan, which would fault in several times as much memory to record these writes. The
  * compiler would turn a loop that is not volatile into a memset, which TSan sees. */
-__attribute__((no_sanitize("thread", "address", "undefined"))) static void poison(void *memory,
-                                                                                  size_t bytes)
+[[gnu::no_sanitize("thread", "address", "undefined")]] static void poison(void *memory,
+                                                                          size_t bytes)
 {
     typedef uint64_t __attribute__((aligned(1), may_alias)) word;
     char *at = memory, *end = at + bytes;
@@ -108,7 +108,7 @@ static void *obtain_pinned(size_t bytes)
     void *memory;
     bool huge = bytes >= HUGE_PAGE;
     if (posix_memalign(&memory, huge ? HUGE_PAGE : ALIGNMENT, bytes))
-        return NULL;
+        return nullptr;
     if (huge)
         madvise(memory, bytes - bytes % HUGE_PAGE, MADV_HUGEPAGE);
     poison(memory, bytes);
@@ -121,8 +121,8 @@ static void *obtain(enum memory kind, size_t bytes)
 {
     if (kind != MEMORY_DEVICE)
         return obtain_pinned(bytes);
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    return memory == MAP_FAILED ? NULL : memory;
+    void *memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? nullptr : memory;
 }
 
 static void give_back(enum memory kind, void *memory, size_t bytes)
@@ -159,7 +159,7 @@ static cudaError_t drop(const char *name, enum memory kind, void *pointer)
 
 static cudaError_t allocate(const char *name, enum memory kind, void **pointer, size_t bytes)
 {
-    void *memory = bytes > GPU_MEMORY ? NULL : obtain(kind, bytes);
+    void *memory = bytes > GPU_MEMORY ? nullptr : obtain(kind, bytes);
     if (!memory) {
         struct call call = call_begin(name);
         call.error = cudaErrorMemoryAllocation;
@@ -194,9 +194,8 @@ cudaError_t cudaFree(void *pointer)
 }
 
 /* With unified addressing all pinned memory is portable and mapped, whatever the flags. */
-cudaError_t cudaHostAlloc(void **pointer, size_t bytes, unsigned flags)
+cudaError_t cudaHostAlloc(void **pointer, size_t bytes, unsigned)
 {
-    (void)flags;
     return allocate(__func__, MEMORY_PINNED, pointer, bytes);
 }
 

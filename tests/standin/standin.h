@@ -22,7 +22,7 @@
 #include "common/list.h"
 #include "kernels/cuda.h"
 
-#define GPU_MEMORY (16 * GIB)
+constexpr size_t GPU_MEMORY = 16 * GIB;
 
 struct standin {
     /* Guards all state of every module here. Operations run without it. */
@@ -53,8 +53,8 @@ void call_wait(struct call *call);
 
 /* Aborts with a message, in printf's form, unless `condition` holds. */
 #define REQUIRE(call, condition, ...) ((condition) ? (void)0 : misuse(call, __VA_ARGS__))
-__attribute__((format(printf, 2, 3))) _Noreturn void misuse(const struct call *call,
-                                                            const char *format, ...);
+[[noreturn, gnu::format(printf, 2, 3)]] void misuse(const struct call *call, const char *format,
+                                                    ...);
 void require_current(const struct call *call, const char *what, int device);
 
 /* Work on a stream. A struct that starts with this holds the rest; the stream frees it. */

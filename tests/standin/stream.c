@@ -73,7 +73,7 @@ static void *run_stream(void *arg)
         }
     }
     pthread_mutex_unlock(&standin.lock);
-    return NULL;
+    return nullptr;
 }
 
 static void require_stream(const struct call *call, cudaStream_t stream)
@@ -138,7 +138,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
     stream->closing = true;
     pthread_cond_signal(&stream->wake);
     cudaError_t error = call_end(&call);
-    pthread_join(stream->thread, NULL);
+    pthread_join(stream->thread, nullptr);
     pthread_cond_destroy(&stream->wake);
     free(stream);
     return error;

@@ -1,6 +1,5 @@
 /* What streams do: copies, fills, and the kernels of kernels/cuda.h. Like a GPU, each reads its
  * memory when it runs, and not when it is enqueued. */
-#include <stdalign.h>
 #include <string.h>
 
 #include "kernels/cpu.h"
@@ -99,8 +98,8 @@ static void run_launch(struct op *op)
         weights[i] = table[i].weight;
         types[i] = table[i].array.type;
     }
-    spec.weights = spec.weights ? weights : NULL;
-    spec.types = spec.types ? types : NULL;
+    spec.weights = spec.weights ? weights : nullptr;
+    spec.types = spec.types ? types : nullptr;
     uint64_t bad = cpu_sum(&spec, operands, arrays->out.data, arrays->count, CPU_STORE_CACHED);
     report(bad, arrays->first_bad, arrays->any_bad);
 }

@@ -18,7 +18,7 @@ static trial_device *device;
 
 static struct sum_spec plain(gpusum_type type, unsigned operands, gpusum_overflow overflow)
 {
-    return (struct sum_spec){type, type, overflow, operands, .weights = NULL};
+    return (struct sum_spec){type, type, overflow, operands, .weights = nullptr};
 }
 
 /* Any bits, or ones near zero, a limit, 2^53 or 1. */
@@ -71,9 +71,8 @@ static void check_random(struct sum_spec spec, size_t count, struct layout layou
     trial_free(&trial);
 }
 
-static void every_type_mode_and_result_type(void **state)
+static void every_type_mode_and_result_type(void **)
 {
-    (void)state;
     static const double weights[] = {0.1, -1.5, 3, 0, 1e-3};
     for (gpusum_type type = 1; type_valid(type); type++)
         for (gpusum_type out_type = 1; type_valid(out_type); out_type++)
@@ -82,9 +81,9 @@ static void every_type_mode_and_result_type(void **state)
                 if (!sum_can_give(type_set_of(type), out_type) || (mode && !mode_matters))
                     continue;
                 const struct sum_spec specs[] = {
-                    {type, out_type, mode, 1, .weights = NULL},
-                    {type, out_type, mode, 2, .weights = NULL},
-                    {type, out_type, mode, 3, .weights = NULL},
+                    {type, out_type, mode, 1, .weights = nullptr},
+                    {type, out_type, mode, 2, .weights = nullptr},
+                    {type, out_type, mode, 3, .weights = nullptr},
                     {type, out_type, mode, 6, .mean = true},
                     {type, out_type, mode, 2, .weights = weights},
                     {type, out_type, mode, 5, true, .weights = weights},
@@ -94,9 +93,8 @@ static void every_type_mode_and_result_type(void **state)
             }
 }
 
-static void odd_lengths(void **state)
+static void odd_lengths(void **)
 {
-    (void)state;
     static const size_t counts[] = {1, 2, 3, 7, 8, 9, 15, 16, 17, 63, 64, 65, 1023, 2048, 16411};
     for (gpusum_type type = 1; type_valid(type); type++)
         for (size_t i = 0; i < COUNT_OF(counts); i++)
@@ -104,9 +102,8 @@ static void odd_lengths(void **state)
                 check_random(plain(type, operands, i % 3), counts[i], ALIGNED);
 }
 
-static void unaligned_and_in_place(void **state)
+static void unaligned_and_in_place(void **)
 {
-    (void)state;
     static const struct layout layouts[] = {
         {1, 0, 0, 0}, {0, 1, 0, 0}, {0, 0, 1, 0},  {8, 8, 8, 0},  {16, 16, 48, 0}, {3, 5, 7, 0},
         {0, 0, 0, 1}, {0, 0, 0, 2}, {24, 0, 0, 1}, {1, 62, 0, 2}, {2, 4, 60, 0},
@@ -124,9 +121,8 @@ static void unaligned_and_in_place(void **state)
 
 /* Each pair of types into each result that it may give. They are summed as a pair, and with a third
  * operand of the first type. */
-static void every_pair_of_types(void **state)
+static void every_pair_of_types(void **)
 {
-    (void)state;
     static const double weights[] = {0.1, -1.5, 3};
     for (gpusum_type a = 1; type_valid(a); a++)
         for (gpusum_type b = 1; type_valid(b); b++)
@@ -147,9 +143,8 @@ static void every_pair_of_types(void **state)
 
 /* The types take turns, up to the most operands. Results that are narrower, wider and in place meet
  * every length of a last share. */
-static void many_types_in_any_layout(void **state)
+static void many_types_in_any_layout(void **)
 {
-    (void)state;
     static const struct layout layouts[] = {{0}, {1, 0, 0, 0}, {0, 2, 0, 0}, {0, 0, 4, 0}};
     uint8_t types[GPUSUM_MAX_OPERANDS];
     for (gpusum_type out_type = 1; type_valid(out_type); out_type++) {
@@ -170,9 +165,8 @@ static void many_types_in_any_layout(void **state)
     }
 }
 
-static void the_most_operands(void **state)
+static void the_most_operands(void **)
 {
-    (void)state;
     double weights[GPUSUM_MAX_OPERANDS];
     uint64_t largest[GPUSUM_MAX_OPERANDS];
     for (unsigned k = 0; k < GPUSUM_MAX_OPERANDS; k++)
@@ -197,9 +191,8 @@ static void the_most_operands(void **state)
     }
 }
 
-static void every_8_bit_pair(void **state)
+static void every_8_bit_pair(void **)
 {
-    (void)state;
     for (gpusum_type type = GPUSUM_I8; type <= GPUSUM_U8; type++) {
         struct trial trial = trial_new(plain(type, 2, 0), 1 << 16, ALIGNED);
         for (size_t i = 0; i < trial.count; i++)
@@ -214,9 +207,8 @@ static void every_8_bit_pair(void **state)
 
 /* Each value and the next: as a pair, halved into a tie, and a hair to either side of that tie,
  * which rounding through f32 would lose. */
-static void every_16_bit_float_tie(void **state)
+static void every_16_bit_float_tie(void **)
 {
-    (void)state;
     static const double halves[][2] = {{0.5, 0.5}, {0.5, 0.5 + 0x1p-40}, {0.5, 0.5 - 0x1p-40}};
     for (gpusum_type type = GPUSUM_F16; type <= GPUSUM_BF16; type++) {
         struct trial trial = trial_new(plain(type, 2, 0), 1 << 16, ALIGNED);
@@ -232,9 +224,8 @@ static void every_16_bit_float_tie(void **state)
 }
 
 /* The bad elements grow back from the end, so each place is the first in its turn. */
-static void the_first_bad_element_is_named(void **state)
+static void the_first_bad_element_is_named(void **)
 {
-    (void)state;
     for (gpusum_type type = 1; type_valid(type); type++)
         for (unsigned operands = 2; type_kind(type) != TYPE_FLOAT && operands <= 3; operands++) {
             struct trial trial = trial_new(plain(type, operands, GPUSUM_OVERFLOW_ERROR),
@@ -250,9 +241,8 @@ static void the_first_bad_element_is_named(void **state)
 }
 
 /* Answers worked out on paper, which hold the reference to the rules as well. */
-static void known_answers(void **state)
+static void known_answers(void **)
 {
-    (void)state;
     enum { ERROR, WRAP, SATURATE, OUT_OF_RANGE = 0xbad };
     const struct {
         gpusum_type type;
@@ -294,7 +284,7 @@ static void known_answers(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sum_spec spec = plain(cases[i].type, cases[i].operands, cases[i].overflow);
         spec.mean = cases[i].mean;
-        spec.weights = cases[i].weights[0] ? cases[i].weights : NULL;
+        spec.weights = cases[i].weights[0] ? cases[i].weights : nullptr;
         uint64_t result;
         bool in_range = reference_sum(&spec, cases[i].terms, &result);
         assert_int_equal(in_range ? result : OUT_OF_RANGE, cases[i].result);
@@ -323,5 +313,5 @@ int sum_suite_run(const char *name, trial_device *under_test)
     };
     device = under_test;
     print_message("Sums on %s\n", name);
-    return cmocka_run_group_tests_name(name, tests, NULL, NULL);
+    return cmocka_run_group_tests_name(name, tests, nullptr, nullptr);
 }

@@ -31,7 +31,7 @@ static char *allocate(size_t bytes)
 
 struct trial trial_new(struct sum_spec spec, size_t count, struct layout layout)
 {
-    assert_int_equal(sum_check(&spec, NULL), GPUSUM_OK);
+    assert_int_equal(sum_check(&spec, nullptr), GPUSUM_OK);
     size_t bytes = count * type_size(spec.type), out_bytes = count * type_size(spec.out_type);
     struct trial trial = {spec, count, .variant = (unsigned)trial_random()};
     trial.out = GUARD + layout.out;
@@ -107,7 +107,7 @@ void trial_check(const struct trial *trial, trial_device *device)
     struct trial after = *trial;
     after.memory = memcpy(allocate(trial->bytes), trial->memory, trial->bytes);
     uint64_t bad = device(&after);
-    uint64_t wanted = compare(trial, bad == SUM_IN_RANGE ? after.memory + after.out : NULL);
+    uint64_t wanted = compare(trial, bad == SUM_IN_RANGE ? after.memory + after.out : nullptr);
     expect(trial, bad == wanted, "the first bad index", bad, wanted);
 
     size_t end = trial->out + trial->count * type_size(trial->spec.out_type);

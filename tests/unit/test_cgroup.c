@@ -18,22 +18,19 @@
 
 static char root[32];
 
-static int make_root(void **state)
+static int make_root(void **)
 {
-    (void)state;
     snprintf(root, sizeof root, "/tmp/gpusum-XXXXXX");
     return !mkdtemp(root);
 }
 
-static int remove_entry(const char *path, const struct stat *file, int type, struct FTW *walk)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
-    (void)file, (void)type, (void)walk;
     return remove(path);
 }
 
-static int remove_root(void **state)
+static int remove_root(void **)
 {
-    (void)state;
     return nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
@@ -59,9 +56,8 @@ static void assert_limits(size_t memory, size_t cores)
     assert_int_equal(limits.cores, cores);
 }
 
-static void there_may_be_no_limit(void **state)
+static void there_may_be_no_limit(void **)
 {
-    (void)state;
     assert_limits(SIZE_MAX, SIZE_MAX);
     put("proc/self/cgroup", "4:memory:/\n1:cpu:/\nnonsense\n0::/");
     put(GROUPS "memory.max", "max");
@@ -72,18 +68,16 @@ static void there_may_be_no_limit(void **state)
     assert_limits(SIZE_MAX, SIZE_MAX);
 }
 
-static void a_container_has_its_limits_at_the_top(void **state)
+static void a_container_has_its_limits_at_the_top(void **)
 {
-    (void)state;
     put("proc/self/cgroup", "0::/");
     put(GROUPS "memory.max", "536870912");
     put(GROUPS "cpu.max", "10000 100000");
     assert_limits(512 * MIB, 1);
 }
 
-static void the_lowest_limit_above_a_service_counts(void **state)
+static void the_lowest_limit_above_a_service_counts(void **)
 {
-    (void)state;
     put("proc/self/cgroup", "0::/a.slice/b:c.service");
     put(GROUPS "other.slice/memory.max", "4096");
     put(GROUPS "a.slice/memory.max", "4294967296");
@@ -95,9 +89,8 @@ static void the_lowest_limit_above_a_service_counts(void **state)
     assert_limits(GIB, 3);
 }
 
-static void version_1_names_a_group_that_a_container_does_not_see(void **state)
+static void version_1_names_a_group_that_a_container_does_not_see(void **)
 {
-    (void)state;
     put("proc/self/cgroup", "5:memory:/docker/1f\n3:cpu,cpuacct:/docker/1f\n0::/");
     put(GROUPS "memory/memory.limit_in_bytes", "268435456");
     put(GROUPS "cpu,cpuacct/cpu.cfs_quota_us", "200000");
@@ -115,5 +108,5 @@ int main(void)
         TEST(the_lowest_limit_above_a_service_counts),
         TEST(version_1_names_a_group_that_a_container_does_not_see),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

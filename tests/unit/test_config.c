@@ -16,7 +16,7 @@ static struct config load_file(const char *path)
 {
     struct config config;
     gpusum_error err;
-    if (config_load(&config, path, NULL, &err))
+    if (config_load(&config, path, nullptr, &err))
         fail_msg("%s", err.message);
     return config;
 }
@@ -51,9 +51,8 @@ static void assert_same(struct config a, struct config b)
     "security = { allow_plaintext = true; ipc_mode = \"660\"; };\n"                                \
     "metrics = { listen = \"127.0.0.1:9757\"; }; log = { level = \"DEBUG\"; };\n"
 
-static void values_reach_their_fields(void **state)
+static void values_reach_their_fields(void **)
 {
-    (void)state;
     struct config config = load_text(UNUSUAL);
     assert_int_equal(config.listen.count, 2);
     assert_string_equal(config.listen.items[0], "ipc:///tmp/a \"b\" \\ /*#@");
@@ -71,9 +70,8 @@ static void values_reach_their_fields(void **state)
     config_free(&config);
 }
 
-static void a_printed_config_reads_back(void **state)
+static void a_printed_config_reads_back(void **)
 {
-    (void)state;
     struct config config = load_text(UNUSUAL);
     char *text;
     size_t size;
@@ -84,9 +82,8 @@ static void a_printed_config_reads_back(void **state)
     free(text);
 }
 
-static void files_read_alike_however_they_are_typed(void **state)
+static void files_read_alike_however_they_are_typed(void **)
 {
-    (void)state;
     const char *clean =
         "devices = [\"cpu\"];\npipeline = { streams = 3; slot_size = \"8MiB\"; };\n";
     const char *files[] = {
@@ -101,9 +98,8 @@ static void files_read_alike_however_they_are_typed(void **state)
 }
 
 /* Left to themselves, libconfig 1.5 and 1.7 read these differently. */
-static void files_read_alike_on_every_libconfig(void **state)
+static void files_read_alike_on_every_libconfig(void **)
 {
-    (void)state;
     const char *pairs[][2] = {
         {"io_threads = 0100;", "io_threads = 100;"},
         {"io_threads = 089;", "io_threads = 89;"},
@@ -118,10 +114,9 @@ static void files_read_alike_on_every_libconfig(void **state)
         assert_same(load_text(pairs[i][0]), load_text(pairs[i][1]));
 }
 
-static void an_empty_file_gives_the_defaults(void **state)
+static void an_empty_file_gives_the_defaults(void **)
 {
-    (void)state;
-    assert_same(load_text(""), load_file(NULL));
+    assert_same(load_text(""), load_file(nullptr));
 }
 
 int main(void)
@@ -133,5 +128,5 @@ int main(void)
         cmocka_unit_test(files_read_alike_on_every_libconfig),
         cmocka_unit_test(an_empty_file_gives_the_defaults),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -82,9 +82,8 @@ static uint64_t sum_on_gpu(const struct trial *trial)
 
 /* Adds an array to itself, as a pair and as three operands. Its end differs from its start, where
  * an index cut to 32 bits would land. */
-static void huge_launch_past_2_to_the_32_elements(void **state)
+static void huge_launch_past_2_to_the_32_elements(void **)
 {
-    (void)state;
     enum { END = 4099 };
     const uint64_t count = (UINT64_C(1) << 32) + END;
     const size_t out_at = roundup(count, 256);
@@ -157,6 +156,6 @@ int main(int argc, char **argv)
     if (argc > 1)
         cmocka_set_skip_filter(argv[1]);
     const struct CMUnitTest huge[] = {cmocka_unit_test(huge_launch_past_2_to_the_32_elements)};
-    int failed = sum_suite_run("CUDA", sum_on_gpu) + cmocka_run_group_tests(huge, NULL, NULL);
+    int failed = sum_suite_run("CUDA", sum_on_gpu) + cmocka_run_group_tests(huge, nullptr, nullptr);
     return !tear_down() || failed;
 }

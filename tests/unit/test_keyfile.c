@@ -18,15 +18,13 @@
 
 static char folder[] = "/tmp/gpusum-XXXXXX";
 
-static int enter_folder(void **state)
+static int enter_folder(void **)
 {
-    (void)state;
     return mkdtemp(folder) ? chdir(folder) : -1;
 }
 
-static int remove_folder(void **state)
+static int remove_folder(void **)
 {
-    (void)state;
     unlink(PATH);
     return rmdir(folder);
 }
@@ -39,24 +37,22 @@ static void save(const char *text)
     assert_int_equal(fclose(file), 0);
 }
 
-static void a_written_key_is_private_and_kept(void **state)
+static void a_written_key_is_private_and_kept(void **)
 {
-    (void)state;
     struct key key = {"0123456789012345678901234567890123456789"}, back;
     struct stat about;
     umask(0);
     unlink(PATH);
-    assert_int_equal(keyfile_write(PATH, KEY_PUBLIC, &key, NULL), GPUSUM_OK);
+    assert_int_equal(keyfile_write(PATH, KEY_PUBLIC, &key, nullptr), GPUSUM_OK);
     assert_int_equal(stat(PATH, &about), 0);
     assert_int_equal(about.st_mode & 0777, 0600);
-    assert_int_equal(keyfile_write(PATH, KEY_SECRET, &key, NULL), GPUSUM_SYSTEM);
-    assert_int_equal(keyfile_read(PATH, KEY_PUBLIC, &back, NULL), GPUSUM_OK);
+    assert_int_equal(keyfile_write(PATH, KEY_SECRET, &key, nullptr), GPUSUM_SYSTEM);
+    assert_int_equal(keyfile_read(PATH, KEY_PUBLIC, &back, nullptr), GPUSUM_OK);
     assert_string_equal(back.z85, key.z85);
 }
 
-static void edited_files_read_alike(void **state)
+static void edited_files_read_alike(void **)
 {
-    (void)state;
     const char *files[] = {
         SECRET KEY,
         "\xef\xbb\xbf" SECRET KEY "\r\n",
@@ -66,14 +62,13 @@ static void edited_files_read_alike(void **state)
     for (size_t i = 0; i < COUNT_OF(files); i++) {
         struct key key;
         save(files[i]);
-        assert_int_equal(keyfile_read(PATH, KEY_SECRET, &key, NULL), GPUSUM_OK);
+        assert_int_equal(keyfile_read(PATH, KEY_SECRET, &key, nullptr), GPUSUM_OK);
         assert_string_equal(key.z85, KEY);
     }
 }
 
-static void errors_name_the_cause_but_not_the_key(void **state)
+static void errors_name_the_cause_but_not_the_key(void **)
 {
-    (void)state;
     const char *cases[][2] = {
         {"", "no key"},
         {KEY, "not a key file"},

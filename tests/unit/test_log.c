@@ -42,9 +42,8 @@ static void log_some(void)
     log_warning("%s: %m", "two\nlines\x1b");
 }
 
-static void an_event_is_one_line(void **state)
+static void an_event_is_one_line(void **)
 {
-    (void)state;
     const char *text = capture(log_some);
     assert_int_equal(count_lines(text), 1);
     assert_string_equal(strchr(text, 'Z'), "Z warning: two?lines?: No such file or directory\n");
@@ -60,9 +59,8 @@ static void flood(void)
     log_limited(LOG_LEVEL_WARNING, "bad request");
 }
 
-static void a_flood_is_counted_not_printed(void **state)
+static void a_flood_is_counted_not_printed(void **)
 {
-    (void)state;
     nanos start = clock_now();
     const char *text = capture(flood);
     assert_in_range(count_lines(text), 6, 5 * (1 + (clock_now() - start) / SECOND));
@@ -75,5 +73,5 @@ int main(void)
         cmocka_unit_test(an_event_is_one_line),
         cmocka_unit_test(a_flood_is_counted_not_printed),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -29,7 +29,7 @@ int __wrap_open(const char *path, int flags, mode_t mode)
 static size_t hidden_files(void)
 {
     glob_t found = {0};
-    glob(".gpu-sum-*", 0, NULL, &found);
+    glob(".gpu-sum-*", 0, nullptr, &found);
     size_t count = found.gl_pathc;
     globfree(&found);
     return count;
@@ -48,8 +48,8 @@ static void assert_only_output_holds(const char *expected)
 
 static void begin(struct output *output, const char text[3])
 {
-    assert_int_equal(output_open(output, "out", 3, NULL), GPUSUM_OK);
-    assert_int_equal(output_write(output, text, 0, 3, NULL), GPUSUM_OK);
+    assert_int_equal(output_open(output, "out", 3, nullptr), GPUSUM_OK);
+    assert_int_equal(output_write(output, text, 0, 3, nullptr), GPUSUM_OK);
     assert_int_equal(hidden_files(), 1);
 }
 
@@ -57,21 +57,19 @@ static void write_whole(const char text[3])
 {
     struct output output;
     begin(&output, text);
-    assert_int_equal(output_commit(&output, true, NULL), GPUSUM_OK);
+    assert_int_equal(output_commit(&output, true, nullptr), GPUSUM_OK);
     output_close(&output);
 }
 
-static void a_commit_replaces_the_file(void **state)
+static void a_commit_replaces_the_file(void **)
 {
-    (void)state;
     write_whole("old");
     write_whole("new");
     assert_only_output_holds("new");
 }
 
-static void a_failure_leaves_the_old_file(void **state)
+static void a_failure_leaves_the_old_file(void **)
 {
-    (void)state;
     write_whole("old");
     struct output output;
     begin(&output, "new");
@@ -79,15 +77,14 @@ static void a_failure_leaves_the_old_file(void **state)
     assert_only_output_holds("old");
 }
 
-static void a_signal_leaves_the_old_file(void **state)
+static void a_signal_leaves_the_old_file(void **)
 {
-    (void)state;
     write_whole("old");
     pid_t child = fork();
     if (child == 0) {
         struct output output;
         signal(SIGINT, SIG_DFL); /* a shell's background jobs ignore it */
-        if (!output_open(&output, "out", 3, NULL) && hidden_files() == 1)
+        if (!output_open(&output, "out", 3, nullptr) && hidden_files() == 1)
             raise(SIGINT);
         _exit(1);
     }
@@ -97,15 +94,14 @@ static void a_signal_leaves_the_old_file(void **state)
     assert_only_output_holds("old");
 }
 
-static void a_mapping_and_write_fill_one_file_together(void **state)
+static void a_mapping_and_write_fill_one_file_together(void **)
 {
-    (void)state;
     enum { STEP = HUGE_PAGE, SIZE = 4 * STEP + 3 };
     static unsigned char expected[SIZE], found[SIZE];
     for (size_t i = 0; i < SIZE; i++)
         expected[i] = (unsigned char)(i % 251 + 1);
     struct output output;
-    assert_int_equal(output_open(&output, "out", SIZE, NULL), GPUSUM_OK);
+    assert_int_equal(output_open(&output, "out", SIZE, nullptr), GPUSUM_OK);
     mapped_file_close(&output.mapping);
     assert_false(mapped_file_write(&output.mapping, expected, 0, STEP));
     assert_int_equal(ftruncate(output.fd, SIZE), 0);
@@ -118,9 +114,9 @@ static void a_mapping_and_write_fill_one_file_together(void **state)
         if (at / STEP % 2)
             assert_true(mapped_file_write(&output.mapping, expected + at, at, bytes));
         else
-            assert_int_equal(output_write(&output, expected + at, at, bytes, NULL), GPUSUM_OK);
+            assert_int_equal(output_write(&output, expected + at, at, bytes, nullptr), GPUSUM_OK);
     }
-    assert_int_equal(output_commit(&output, false, NULL), GPUSUM_OK);
+    assert_int_equal(output_commit(&output, false, nullptr), GPUSUM_OK);
     assert_int_equal(pread(output.fd, found, SIZE, 0), SIZE);
     output_close(&output);
     assert_memory_equal(found, expected, SIZE);
@@ -137,7 +133,7 @@ int main(void)
     char folder[] = "/tmp/gpusum-XXXXXX";
     if (!mkdtemp(folder) || chdir(folder) != 0)
         return 1;
-    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, nullptr, nullptr);
     unlink("out");
     rmdir(folder);
     return failures;

@@ -98,9 +98,8 @@ static int free_early(void)
     return cudaMemsetAsync(device, 0, BYTES, stream) || cudaFree(device);
 }
 
-static void misuse_aborts(void **state)
+static void misuse_aborts(void **)
 {
-    (void)state;
     expect_abort(copy_from_pageable, "is not in pinned memory");
     expect_abort(copy_past_the_end, "runs past the end");
     expect_abort(record_on_another_gpu, "belongs to GPU 0, but GPU 1 is current");
@@ -121,9 +120,8 @@ static int overtake(void)
            cudaEventQuery(event) == cudaErrorNotReady;
 }
 
-static void a_slow_stream_is_overtaken_and_fresh_memory_is_poisoned(void **state)
+static void a_slow_stream_is_overtaken_and_fresh_memory_is_poisoned(void **)
 {
-    (void)state;
     expect_true(overtake, "STANDIN_SLOW_STREAM_US", "1000000000");
 }
 
@@ -149,9 +147,8 @@ static int fail_the_second(void)
            cudaStreamDestroy(stream) == second && cudaFree(device) == second;
 }
 
-static void a_failure_lasts(void **state)
+static void a_failure_lasts(void **)
 {
-    (void)state;
     expect_true(fail_the_second, "STANDIN_FAIL_AFTER", "2");
 }
 
@@ -162,5 +159,5 @@ int main(void)
         cmocka_unit_test(a_slow_stream_is_overtaken_and_fresh_memory_is_poisoned),
         cmocka_unit_test(a_failure_lasts),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -14,9 +14,8 @@
 
 static const struct sum_spec pair = {.type = GPUSUM_U16, .out_type = GPUSUM_U16, .operands = 2};
 
-static void names_lead_back_to_their_types(void **state)
+static void names_lead_back_to_their_types(void **)
 {
-    (void)state;
     gpusum_type found;
     for (gpusum_type type = 1; type_valid(type); type++)
         assert_true(type_parse(type_name(type), &found) && found == type);
@@ -26,9 +25,8 @@ static void names_lead_back_to_their_types(void **state)
     assert_string_equal(status_name((gpusum_status)STATUS_COUNT), "unknown");
 }
 
-static void only_floats_narrow_and_only_integers_give_integers(void **state)
+static void only_floats_narrow_and_only_integers_give_integers(void **)
 {
-    (void)state;
     assert_true(sum_can_give(type_set_of(GPUSUM_U16), GPUSUM_I32));
     assert_true(sum_can_give(type_set_of(GPUSUM_F64), GPUSUM_BF16));
     assert_true(sum_can_give(type_set_of(GPUSUM_I64), GPUSUM_F16));
@@ -39,27 +37,24 @@ static void only_floats_narrow_and_only_integers_give_integers(void **state)
     assert_false(sum_can_give(type_set_of(GPUSUM_U32), GPUSUM_I32));
 }
 
-static void bf16_is_promoted_to_what_holds_it(void **state)
+static void bf16_is_promoted_to_what_holds_it(void **)
 {
-    (void)state;
     const type_set bf16 = type_set_of(GPUSUM_BF16);
     assert_int_equal(type_promote(bf16 | type_set_of(GPUSUM_U8)), GPUSUM_BF16);
     assert_int_equal(type_promote(bf16 | type_set_of(GPUSUM_F16)), GPUSUM_F32);
     assert_int_equal(type_promote(bf16 | type_set_of(GPUSUM_I32)), GPUSUM_F64);
 }
 
-static void a_sum_takes_1_to_1024_operands(void **state)
+static void a_sum_takes_1_to_1024_operands(void **)
 {
-    (void)state;
     struct sum_spec spec = pair;
     for (spec.operands = 0; spec.operands < 2000; spec.operands++)
-        assert_int_equal(sum_check(&spec, NULL),
+        assert_int_equal(sum_check(&spec, nullptr),
                          spec.operands >= 1 && spec.operands <= 1024 ? GPUSUM_OK : GPUSUM_INVALID);
 }
 
-static void weights_are_finite_and_a_mean_can_divide_by_them(void **state)
+static void weights_are_finite_and_a_mean_can_divide_by_them(void **)
 {
-    (void)state;
     const struct {
         double weights[2];
         gpusum_status sum, mean;
@@ -73,15 +68,14 @@ static void weights_are_finite_and_a_mean_can_divide_by_them(void **state)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct sum_spec spec = pair;
         spec.weights = cases[i].weights;
-        assert_int_equal(sum_check(&spec, NULL), cases[i].sum);
+        assert_int_equal(sum_check(&spec, nullptr), cases[i].sum);
         spec.mean = true;
-        assert_int_equal(sum_check(&spec, NULL), cases[i].mean);
+        assert_int_equal(sum_check(&spec, nullptr), cases[i].mean);
     }
 }
 
-static void the_result_may_be_an_operand_but_not_overlap_one(void **state)
+static void the_result_may_be_an_operand_but_not_overlap_one(void **)
 {
-    (void)state;
     char bytes[64] = {0};
     const char *operand = bytes + 32;
     for (int shift = -20; shift <= 20; shift++) {
@@ -105,5 +99,5 @@ int main(void)
         cmocka_unit_test(weights_are_finite_and_a_mean_can_divide_by_them),
         cmocka_unit_test(the_result_may_be_an_operand_but_not_overlap_one),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -8,9 +8,8 @@
 #include "common/units.h"
 #include "common/util.h"
 
-static void sizes_read_alike(void **state)
+static void sizes_read_alike(void **)
 {
-    (void)state;
     const char *spellings[] = {"4MiB",  "4M",      "4 mib",   " 4\tMB ",       "4Mi",
                                "4096k", "4194304", "4.0 MiB", "4194304 bytes", "0.00390625G"};
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
@@ -20,9 +19,8 @@ static void sizes_read_alike(void **state)
     }
 }
 
-static void doubtful_sizes_are_refused(void **state)
+static void doubtful_sizes_are_refused(void **)
 {
-    (void)state;
     const char *bad[] = {
         "",     "MiB", "-1",    "1,024", "1,5G", "1.024",    "1e6",
         "0x10", "4.M", "4 M B", "4Mbit", "inf",  "8388608T", "18446744073709551617"};
@@ -31,9 +29,8 @@ static void doubtful_sizes_are_refused(void **state)
             fail_msg("took \"%s\"", bad[i]);
 }
 
-static void times_need_a_unit(void **state)
+static void times_need_a_unit(void **)
 {
-    (void)state;
     nanos time = 0;
     assert_true(time_parse("1.5 s", &time));
     assert_int_equal(time, 1500 * MILLISECOND);
@@ -43,9 +40,8 @@ static void times_need_a_unit(void **state)
     assert_false(time_parse("99999999999999999999h", &time));
 }
 
-static void formats_are_short(void **state)
+static void formats_are_short(void **)
 {
-    (void)state;
     assert_string_equal(size_format(0).text, "0B");
     assert_string_equal(size_format(1536 * KIB).text, "1536KiB");
     assert_string_equal(size_format(SIZE_MAX).text, "18446744073709551615B");
@@ -53,9 +49,8 @@ static void formats_are_short(void **state)
     assert_string_equal(time_format(90 * SECOND).text, "90s");
 }
 
-static void formats_read_back(void **state)
+static void formats_read_back(void **)
 {
-    (void)state;
     for (int shift = 0; shift < 50; shift++)
         for (int64_t value = 0; value <= 1000LL << shift; value += 1LL << shift) {
             size_t bytes = 1;
@@ -74,5 +69,5 @@ int main(void)
         cmocka_unit_test(times_need_a_unit), cmocka_unit_test(formats_are_short),
         cmocka_unit_test(formats_read_back),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -61,9 +61,8 @@ static void assert_refused(struct message *m, gpusum_status status, const char *
         fail_msg("\"%s\" does not name \"%s\"", m->err.message, cause);
 }
 
-static void request_has_the_documented_layout(void **state)
+static void request_has_the_documented_layout(void **)
 {
-    (void)state;
     unsigned char expected[WIRE_REQUEST_SIZE] = "GSUM\1\0\1\0"
                                                 "\7\0\0\0\0\0\0\0"
                                                 "\3\0\0\0\0\0\0\0"
@@ -71,9 +70,8 @@ static void request_has_the_documented_layout(void **state)
     assert_memory_equal(message()->header, expected, sizeof expected);
 }
 
-static void request_decodes_to_what_was_encoded(void **state)
+static void request_decodes_to_what_was_encoded(void **)
 {
-    (void)state;
     struct message *m = message();
     assert_int_equal(decode(m), GPUSUM_OK);
     const struct sum_spec *spec = &m->decoded.spec;
@@ -85,10 +83,9 @@ static void request_decodes_to_what_was_encoded(void **state)
     assert_ptr_equal(m->decoded.data, &m->frames[3]);
 }
 
-static void missing_and_extra_frames_are_named(void **state)
+static void missing_and_extra_frames_are_named(void **)
 {
-    (void)state;
-    const char *causes[] = {"header", "weights", "places", "0 operand", NULL, "2 operand"};
+    const char *causes[] = {"header", "weights", "places", "0 operand", nullptr, "2 operand"};
     struct message *m = message();
     for (m->count = 0; m->count < COUNT_OF(causes); m->count++)
         if (causes[m->count])
@@ -97,9 +94,8 @@ static void missing_and_extra_frames_are_named(void **state)
     assert_refused(m, GPUSUM_INVALID, "operand frames");
 }
 
-static void short_frames_are_named(void **state)
+static void short_frames_are_named(void **)
 {
-    (void)state;
     const char *causes[] = {"header has 47", "weights frame has 15", "places frame has 71",
                             "operand frame 0 has 5"};
     for (size_t i = 0; i < COUNT_OF(causes); i++) {
@@ -110,9 +106,8 @@ static void short_frames_are_named(void **state)
     }
 }
 
-static void another_version_keeps_its_id_whatever_its_size(void **state)
+static void another_version_keeps_its_id_whatever_its_size(void **)
 {
-    (void)state;
     struct message *m = message();
     m->header[AT_VERSION] = 2;
     m->frames[0].size = 16;
@@ -120,25 +115,22 @@ static void another_version_keeps_its_id_whatever_its_size(void **state)
     assert_int_equal(m->decoded.id, 7);
 }
 
-static void a_count_whose_size_wraps_round_is_refused(void **state)
+static void a_count_whose_size_wraps_round_is_refused(void **)
 {
-    (void)state;
     struct message *m = message();
     m->header[AT_COUNT + 7] = 0x80; /* times 2 bytes, that is the frame's size again */
     assert_refused(m, GPUSUM_LIMIT, "count");
 }
 
-static void an_offset_needs_a_token(void **state)
+static void an_offset_needs_a_token(void **)
 {
-    (void)state;
     struct message *m = message();
     m->places[2].offset = 1;
     assert_refused(m, GPUSUM_INVALID, "place 2");
 }
 
-static void ping_is_a_bare_header(void **state)
+static void ping_is_a_bare_header(void **)
 {
-    (void)state;
     struct message *m = message();
     wire_encode_request(m->header, &(struct wire_request){.operation = WIRE_PING});
     assert_refused(m, GPUSUM_INVALID, "frames");
@@ -152,9 +144,8 @@ static void ping_is_a_bare_header(void **state)
     }
 }
 
-static void reply_has_the_documented_layout(void **state)
+static void reply_has_the_documented_layout(void **)
 {
-    (void)state;
     unsigned char header[WIRE_REPLY_SIZE];
     unsigned char expected[WIRE_REPLY_SIZE] = "GSUM\1\0\2\0\7\0\0\0\0\0\0\0\5";
     wire_encode_reply(header, &(struct wire_reply){GPUSUM_RANGE, 7, 5, 0});
@@ -167,9 +158,8 @@ static void reply_has_the_documented_layout(void **state)
     assert_true(reply.status == GPUSUM_RANGE && reply.id == 7 && reply.element == 5);
 }
 
-static void every_reply_byte_but_the_id_and_allowance_is_checked(void **state)
+static void every_reply_byte_but_the_id_and_allowance_is_checked(void **)
 {
-    (void)state;
     for (size_t i = 0; i < WIRE_REPLY_SIZE; i++) {
         unsigned char header[WIRE_REPLY_SIZE];
         wire_encode_reply(header, &(struct wire_reply){0});
@@ -182,23 +172,22 @@ static void every_reply_byte_but_the_id_and_allowance_is_checked(void **state)
     }
 }
 
-static void reply_must_fit_its_request(void **state)
+static void reply_must_fit_its_request(void **)
 {
-    (void)state;
     struct message *m = message();
     assert_int_equal(decode(m), GPUSUM_OK);
     struct wire_request *request = &m->decoded;
     struct wire_reply ok = {0}, last = {GPUSUM_RANGE, 7, 2, 0}, past = {GPUSUM_RANGE, 7, 3, 0};
-    assert_int_equal(wire_check_reply(&ok, 12, request, false, NULL), GPUSUM_OK);
-    assert_int_equal(wire_check_reply(&ok, 6, request, false, NULL), GPUSUM_PROTOCOL);
-    assert_int_equal(wire_check_reply(&last, 20, request, false, NULL), GPUSUM_OK);
-    assert_int_equal(wire_check_reply(&past, 20, request, false, NULL), GPUSUM_PROTOCOL);
+    assert_int_equal(wire_check_reply(&ok, 12, request, false, nullptr), GPUSUM_OK);
+    assert_int_equal(wire_check_reply(&ok, 6, request, false, nullptr), GPUSUM_PROTOCOL);
+    assert_int_equal(wire_check_reply(&last, 20, request, false, nullptr), GPUSUM_OK);
+    assert_int_equal(wire_check_reply(&past, 20, request, false, nullptr), GPUSUM_PROTOCOL);
 
-    assert_int_equal(wire_check_reply(&ok, 0, request, true, NULL), GPUSUM_OK);
-    assert_int_equal(wire_check_reply(&ok, 12, request, true, NULL), GPUSUM_PROTOCOL);
+    assert_int_equal(wire_check_reply(&ok, 0, request, true, nullptr), GPUSUM_OK);
+    assert_int_equal(wire_check_reply(&ok, 12, request, true, nullptr), GPUSUM_PROTOCOL);
 
     request->spec.out_type = GPUSUM_F32;
-    assert_int_equal(wire_check_reply(&last, 20, request, false, NULL), GPUSUM_PROTOCOL);
+    assert_int_equal(wire_check_reply(&last, 20, request, false, nullptr), GPUSUM_PROTOCOL);
 }
 
 int main(void)
@@ -216,5 +205,5 @@ int main(void)
         cmocka_unit_test(every_reply_byte_but_the_id_and_allowance_is_checked),
         cmocka_unit_test(reply_must_fit_its_request),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

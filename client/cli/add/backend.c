@@ -69,7 +69,7 @@ gpusum_status backend_open(struct backend *backend, const struct cli_worker *wor
         *backend = in_process;
         return GPUSUM_OK;
     }
-    gpusum_client *client = NULL;
+    gpusum_client *client = nullptr;
     enum cli_transport transport = CLI_SOCKET;
     gpusum_status status = cli_connect(&client, worker, err);
     if (!status)

@@ -130,7 +130,7 @@ static gpusum_status sum_terms(const struct batch *batch, unsigned first, struct
                                gpusum_error *err)
 {
     spec.operands = batch->count + 1 - first;
-    spec.weights = spec.weights ? batch->weights + first : NULL;
+    spec.weights = spec.weights ? batch->weights + first : nullptr;
     sum_set_types(&spec, batch->types + first);
     return slab_sum(slab, &spec, batch->arrays + first, backend, err);
 }
@@ -208,7 +208,7 @@ gpusum_status batches_compute(const struct slab *slab, const struct backend *bac
         .kind = choose_kind(plan),
         .partial = slab->room,
         .spare = slab->room + bytes,
-        .expected = slab->expected ? slab->room + 2 * bytes : NULL,
+        .expected = slab->expected ? slab->room + 2 * bytes : nullptr,
         .room = slab->room + PARTIAL_ARRAYS * bytes,
         .capacity = frames_room(plan, slab->count) / frame_bytes(plan, slab->count),
     };

@@ -8,7 +8,7 @@
 enum { BATCH_LEAST_FRAMES = 64 };
 
 /* Short frames make longer batches, of up to this size. */
-#define BATCH_BYTES MIB
+constexpr size_t BATCH_BYTES = MIB;
 
 /* As slab_room and slab_compute, for a plan that is `in_batches`. */
 size_t batches_room(const struct plan *plan, size_t count);

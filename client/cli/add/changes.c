@@ -10,7 +10,7 @@
 #include "common/host.h"
 
 /* The coarsest timestamps, those of FAT. */
-#define COARSEST_TICK (2 * SECOND)
+constexpr nanos COARSEST_TICK = 2 * SECOND;
 
 static nanos to_nanos(struct timespec time)
 {
@@ -71,7 +71,7 @@ static void await_next_tick(struct timespec ctime)
         nanos age = to_nanos(now) - to_nanos(ctime);
         if (age >= tick || age < -2 * tick)
             return;
-        nanosleep(&resolution, NULL);
+        nanosleep(&resolution, nullptr);
     }
 }
 

@@ -6,7 +6,6 @@
 #ifndef CLIENT_CLI_ADD_CHANGES_H
 #define CLIENT_CLI_ADD_CHANGES_H
 
-#include <stdbool.h>
 #include <sys/stat.h>
 
 /* Call it before reading the regular file `fd`. Fills `seen`, and sees to it that later writes give

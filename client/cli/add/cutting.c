@@ -7,11 +7,11 @@
 
 /* The input that goes into one section: enough to be worth a thread, and little enough that the
  * threads finish together. */
-#define MIN_SECTION_INPUT (2 * MIB)
-#define MAX_SECTION_INPUT (32 * MIB)
+constexpr size_t MIN_SECTION_INPUT = 2 * MIB;
+constexpr size_t MAX_SECTION_INPUT = 32 * MIB;
 
 /* A smaller part of a frame is not worth a read of its own. */
-#define LEAST_OF_A_FRAME (4 * KIB)
+constexpr size_t LEAST_OF_A_FRAME = 4 * KIB;
 
 /* So that a few cores stay busy while threads wait for a disk or a worker. */
 enum { MIN_THREADS = 4 };

@@ -84,7 +84,7 @@ static gpusum_status commit_file(const struct plan *plan, struct output *output,
 static gpusum_status add_index(struct destination *destination, const struct model_folder *first,
                                gpusum_error *err)
 {
-    char *text = NULL;
+    char *text = nullptr;
     size_t size;
     FILE *stream = open_memstream(&text, &size);
     bool printed =

@@ -96,7 +96,7 @@ static void list(const struct differences *differences, const struct pairing *pa
 static void advise(struct differences *differences, const struct pairing *given, bool guess)
 {
     struct pairing pairing = {.first = given->first, .other = given->other};
-    if (pairing_make(&pairing, &differences->advised, NULL) == GPUSUM_OK && guess)
+    if (pairing_make(&pairing, &differences->advised, nullptr) == GPUSUM_OK && guess)
         rename_guess(&pairing, &differences->advised);
     differences->needs_copy |= !pairing_is_whole(&pairing);
     differences->unrelated |= pairing.alike == 0;

@@ -6,7 +6,7 @@
 #include "common/error.h"
 
 /* Reading this many unwanted bytes costs about as much as another system call. */
-#define LONGEST_SKIP (4 * KIB)
+constexpr size_t LONGEST_SKIP = 4 * KIB;
 
 gpusum_status frames_split(const struct operand *operand, struct contents *contents,
                            uint64_t *count, gpusum_error *err)

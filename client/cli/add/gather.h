@@ -5,8 +5,8 @@
 #include <string.h>
 
 /* With a constant `size` the copy is one load and one store. */
-static inline __attribute__((always_inline)) void
-gather(unsigned char *to, const unsigned char *from, size_t count, size_t pitch, size_t size)
+[[gnu::always_inline]] static inline void gather(unsigned char *to, const unsigned char *from,
+                                                 size_t count, size_t pitch, size_t size)
 {
     for (size_t i = 0; i < count; i++)
         memcpy(to + i * size, from + i * pitch, size);

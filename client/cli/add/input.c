@@ -66,7 +66,7 @@ static gpusum_status parse_header(struct input *input, struct contents *contents
 
 static bool read_signature(const void *input, void *to, uint64_t offset, size_t bytes)
 {
-    return read_exactly(((const struct input *)input)->fd, to, offset, bytes, NULL) == GPUSUM_OK;
+    return read_exactly(((const struct input *)input)->fd, to, offset, bytes, nullptr) == GPUSUM_OK;
 }
 
 static gpusum_status read_contents(struct input *input, struct contents *contents,
@@ -87,7 +87,7 @@ static gpusum_status read_contents(struct input *input, struct contents *content
 
     /* Raw data can start as a .safetensors file does. If the header names no tensor, try raw. */
     if (status && status != GPUSUM_SYSTEM && input->format == &format_safetensors &&
-        contents->count == 0 && format_check_raw(input->path, &file, NULL) == GPUSUM_OK) {
+        contents->count == 0 && format_check_raw(input->path, &file, nullptr) == GPUSUM_OK) {
         contents_free(contents);
         input->format = &format_raw;
         status = parse_header(input, contents, &file, err);
@@ -134,7 +134,7 @@ gpusum_status input_read_text(char **text, size_t *size, const char *path, gpusu
 {
     struct input input;
     gpusum_status status = input_open_plain(&input, path, err);
-    *text = NULL;
+    *text = nullptr;
     *size = (size_t)input.seen.st_size;
     if (!status)
         status = input_prefix_error(input.label, read_text(text, *size, input.fd, err), err);
@@ -165,7 +165,7 @@ void input_close(struct input *input)
     close_if_open(input->fd);
     input->fd = -1;
     free(input->reordered);
-    input->reordered = NULL;
+    input->reordered = nullptr;
 }
 
 #define SWAP_EACH(bits, data, bytes)                                                               \
@@ -252,6 +252,6 @@ gpusum_status input_read(const struct input *input, void *to, uint64_t offset, s
 gpusum_status input_check_unchanged(const struct input *input, gpusum_error *err)
 {
     gpusum_status status = input->fd >= 0 ? check_unchanged(input, input->fd, err)
-                                          : reopen_and_read(input, NULL, 0, 0, err);
+                                          : reopen_and_read(input, nullptr, 0, 0, err);
     return input_prefix_error(input->label, status, err);
 }

@@ -11,7 +11,7 @@ static int is_shown(const struct dirent *entry)
 
 gpusum_status listing_read(struct listing *listing, const char *folder, gpusum_error *err)
 {
-    listing->entries = NULL;
+    listing->entries = nullptr;
     listing->count = scandir(folder, &listing->entries, is_shown, alphasort);
     return listing->count < 0 ? FAIL(err, GPUSUM_SYSTEM, "%.400s: cannot list: %m", folder)
                               : GPUSUM_OK;

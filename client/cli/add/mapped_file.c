@@ -7,7 +7,7 @@
 
 void mapped_file_open(struct mapped_file *file, int fd, size_t size)
 {
-    char *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    char *data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (data == MAP_FAILED)
         return;
     /* Each fault is to bring in one huge page. With read-ahead, a thread would also zero the next
@@ -36,5 +36,5 @@ void mapped_file_close(struct mapped_file *file)
 {
     if (file->data)
         munmap(file->data, file->size);
-    file->data = NULL;
+    file->data = nullptr;
 }

@@ -7,7 +7,6 @@
 #ifndef CLIENT_CLI_ADD_MAPPED_FILE_H
 #define CLIENT_CLI_ADD_MAPPED_FILE_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 struct mapped_file {

@@ -21,7 +21,7 @@ static gpusum_status choose_entry(const char **entry, const struct listing *list
 {
     static const char *const patterns[] = {"model.safetensors", "model.safetensors.index.json",
                                            "*.safetensors.index.*json", "*.safetensors"};
-    *entry = NULL;
+    *entry = nullptr;
     for (size_t p = 0; !*entry && p < COUNT_OF(patterns); p++) {
         for (int i = 0; i < listing->count; i++) {
             const char *name = listing->entries[i]->d_name;

@@ -42,7 +42,7 @@ static void parse_weights(const struct argp_state *state, struct add_options *op
         return;
     }
     text = trim_list(text);
-    bool commas = strchr(text, ',') != NULL;
+    bool commas = strchr(text, ',') != nullptr;
     while (text) {
         text += strspn(text, CLI_BLANKS);
         const char *item = strsep(&text, commas ? "," : CLI_BLANKS);
@@ -105,7 +105,7 @@ static void parse_rename(const struct argp_state *state, struct renames *renames
 static void note_followers(const struct argp_state *state, struct add_options *options)
 {
     char **next = state->argv + state->next;
-    options->after_output = next[-1] == options->request.out_path ? *next : NULL;
+    options->after_output = next[-1] == options->request.out_path ? *next : nullptr;
     options->follower_count = 0;
     while (next[options->follower_count] && next[options->follower_count][0] != '-')
         options->follower_count++;
@@ -146,7 +146,7 @@ static void check(const struct argp_state *state, const struct add_options *opti
     double divisor;
     gpusum_error err;
     if (request->mean && request->weights && !request->stack &&
-        sum_weights(&divisor, request->weights, NULL, request->count, &err))
+        sum_weights(&divisor, request->weights, nullptr, request->count, &err))
         argp_error(state, "%s", err.message);
 }
 
@@ -213,7 +213,7 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
         {"output", OPTION_OUTPUT, "OUT", 0, "Where the sum goes; may be an input, or - for stdout",
          0},
         {"weights", OPTION_WEIGHTS, "W,W,...", 0, "Multiply each input by its weight", 0},
-        {"mean", OPTION_MEAN, NULL, 0,
+        {"mean", OPTION_MEAN, nullptr, 0,
          "Divide by the sum of the weights, or the number of files or frames", 0},
         {"out-dtype", OPTION_OUT_DTYPE, "T", 0, "The type of the result, or of a model's floats",
          0},
@@ -227,10 +227,10 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
          0},
         {"rename", OPTION_RENAME, "OLD=NEW", 0,
          "Match tensors as if their names had NEW in place of OLD; may be repeated", 0},
-        {"stack", OPTION_STACK, NULL, 0, "Sum over the first axis of each .npy file too", 0},
+        {"stack", OPTION_STACK, nullptr, 0, "Sum over the first axis of each .npy file too", 0},
         {"dtype", OPTION_DTYPE, "T", 0, "The type of raw files, or bf16 for such .npy files", 0},
-        {"raw", OPTION_RAW, NULL, 0, "Read every input as raw, whatever it looks like", 0},
-        {"verify", OPTION_VERIFY, NULL, 0, "Check every element against a sum on this CPU", 0},
+        {"raw", OPTION_RAW, nullptr, 0, "Read every input as raw, whatever it looks like", 0},
+        {"verify", OPTION_VERIFY, nullptr, 0, "Check every element against a sum on this CPU", 0},
         {0},
     };
     static const struct argp argp = {
@@ -243,7 +243,7 @@ void add_options_parse(struct add_options *options, int argc, char **argv)
         .children = cli_worker_options,
     };
     *options = (struct add_options){0};
-    if (argp_parse(&argp, argc, argv, 0, NULL, options))
+    if (argp_parse(&argp, argc, argv, 0, nullptr, options))
         exit(EXIT_FAILURE);
 }
 

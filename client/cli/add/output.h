@@ -8,7 +8,6 @@
 
 #include <limits.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <sys/stat.h>
 
 #include <gpusum_types.h>

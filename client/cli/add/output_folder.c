@@ -84,7 +84,7 @@ static const char *path_inside(struct output_folder *folder, const char *name)
     if (!folder->hidden) {
         folder->hidden = temporary_beside(folder->target);
         if (!folder->hidden || mkdir(folder->hidden, folder->replaced_mode ? 0700 : 0777) != 0)
-            return NULL;
+            return nullptr;
     }
     return temporary_inside(folder->hidden, name);
 }

@@ -16,7 +16,7 @@ char *path_join(const char *folder, const char *name)
 {
     char *path;
     const char *slash = folder[path_folder_length(folder)] ? "/" : "";
-    return asprintf(&path, "%s%s%s", folder, slash, name) < 0 ? NULL : path;
+    return asprintf(&path, "%s%s%s", folder, slash, name) < 0 ? nullptr : path;
 }
 
 bool path_is_folder(const char *path)

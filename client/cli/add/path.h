@@ -3,7 +3,6 @@
 #define CLIENT_CLI_ADD_PATH_H
 
 #include <limits.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <sys/stat.h>
 

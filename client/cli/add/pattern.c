@@ -91,7 +91,7 @@ static bool is_whole_expansion(const char *out, char *const *followers, unsigned
     char pattern[2 * PATH_MAX];
     guess_pattern(pattern, followers[0], other);
     glob_t found = {0};
-    bool whole = glob(pattern, GLOB_NOSORT, NULL, &found) == 0 && found.gl_pathc <= count + 1 &&
+    bool whole = glob(pattern, GLOB_NOSORT, nullptr, &found) == 0 && found.gl_pathc <= count + 1 &&
                  times_among(out, found.gl_pathv, (unsigned)found.gl_pathc);
     for (size_t i = 0; whole && i < found.gl_pathc; i++)
         whole =

@@ -12,7 +12,7 @@
 #include "common/error.h"
 
 /* For all the tables of sources together. Files that one program wrote share a table. */
-#define MAX_TABLE_BYTES (128 * MIB)
+constexpr size_t MAX_TABLE_BYTES = 128 * MIB;
 
 /* The result has the inputs' format, unless the output's ending stands for another. The sum of
  * folders is a folder, unless the output is stdout or has such an ending. */
@@ -34,7 +34,7 @@ static const char *option_for_tensors(const struct add_request *request)
 {
     if (request->integers == MODEL_INTEGERS_KEEP)
         return "--integers keep";
-    return request->copy_missing ? "--missing copy" : request->renames.count ? "--rename" : NULL;
+    return request->copy_missing ? "--missing copy" : request->renames.count ? "--rename" : nullptr;
 }
 
 static gpusum_status choose_policy(struct plan *plan, gpusum_error *err)

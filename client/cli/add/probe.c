@@ -15,7 +15,7 @@ bool probe_finds_no_listener(const struct endpoint *endpoint)
 {
     const struct sockaddr_in address = {
         .sin_family = AF_INET,
-        .sin_port = htons((uint16_t)strtol(endpoint->port, NULL, 10)),
+        .sin_port = htons((uint16_t)strtol(endpoint->port, nullptr, 10)),
         .sin_addr.s_addr = inet_addr(endpoint->host),
     };
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);

@@ -53,7 +53,7 @@ static struct overlap overlap_of(const char *a, const char *b)
 static const char *most_alike(const struct pairing *pairing, size_t index)
 {
     const struct contents *other = pairing->other.contents;
-    const char *best = NULL;
+    const char *best = nullptr;
     size_t most = 0;
     for (size_t i = 0; i < other->count; i++) {
         if (pairing->taken[i] ||
@@ -63,7 +63,7 @@ static const char *most_alike(const struct pairing *pairing, size_t index)
         struct overlap overlap = overlap_of(pairing_first_name(pairing, index), name);
         size_t shared = overlap.start + overlap.end;
         if (shared >= most)
-            best = shared > most ? name : NULL;
+            best = shared > most ? name : nullptr;
         most = MAX(most, shared);
     }
     return best;
@@ -86,7 +86,7 @@ static void try_rename(const struct pairing *now, struct renames *renames,
 {
     struct pairing trial = {.first = now->first, .other = now->other};
     renames->items[renames->count++] = *rename;
-    if (pairing_make(&trial, renames, NULL) == GPUSUM_OK &&
+    if (pairing_make(&trial, renames, nullptr) == GPUSUM_OK &&
         trial.alike > MAX(now->alike + margin, best->alike))
         *best = (struct candidate){*rename, trial.alike};
     renames->count--;
@@ -116,7 +116,7 @@ static struct candidate best_candidate(const struct pairing *pairing, struct ren
     const size_t stride = MAX((count - pairing->pairs) / SAMPLES, 1);
     for (size_t i = 0, unpaired = 0; i < count; i++) {
         const char *theirs =
-            pairing->partners[i] || unpaired++ % stride ? NULL : most_alike(pairing, i);
+            pairing->partners[i] || unpaired++ % stride ? nullptr : most_alike(pairing, i);
         if (theirs)
             try_names(pairing, renames, pairing_first_name(pairing, i), theirs, &best);
     }
@@ -131,7 +131,7 @@ void rename_guess(struct pairing *pairing, struct renames *renames)
             return;
         renames->items[renames->count++] = best.rename;
         struct pairing better = {.first = pairing->first, .other = pairing->other};
-        if (pairing_make(&better, renames, NULL)) {
+        if (pairing_make(&better, renames, nullptr)) {
             renames->count--;
             pairing_free(&better);
             return;

@@ -24,11 +24,11 @@ static void print_renamed(const char *name, const struct rename *rename, FILE *s
         fprintf(stream, "%s%s", starts_with(name, rename->new_text) ? "" : rename->new_text, name);
         return;
     }
-    const bool grows = strstr(rename->new_text, rename->old_text) != NULL;
+    const bool grows = strstr(rename->new_text, rename->old_text) != nullptr;
     while (*name) {
         const char *found = grows && starts_with(name, rename->new_text) ? rename->new_text
                             : starts_with(name, rename->old_text)        ? rename->old_text
-                                                                         : NULL;
+                                                                         : nullptr;
         if (found)
             fputs(rename->new_text, stream);
         else
@@ -43,7 +43,7 @@ static bool apply(char **renamed, const char *name, const struct renames *rename
     for (unsigned turn = 0; turn < renames->count; turn++) {
         if (!strstr(name, renames->items[turn].old_text))
             continue;
-        char *next = NULL;
+        char *next = nullptr;
         size_t size;
         FILE *stream = open_memstream(&next, &size);
         if (!stream)

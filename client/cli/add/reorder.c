@@ -9,7 +9,7 @@
 #include "common/host.h"
 #include "common/pages.h"
 
-#define TILE_BYTES MIB
+constexpr size_t TILE_BYTES = MIB;
 enum { MAX_THREADS = 12, RUN_BYTES = 512 };
 
 struct reorder {

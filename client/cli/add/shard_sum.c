@@ -8,7 +8,7 @@
 #include "common/error.h"
 #include "common/pages.h"
 
-#define ALL_BUFFERS_BYTES (160 * MIB)
+constexpr size_t ALL_BUFFERS_BYTES = 160 * MIB;
 
 /* One thread's room for a section, and then for the operands of a slab. */
 struct buffer {
@@ -34,7 +34,7 @@ static unsigned char *own_buffer(const struct shard_sum *sum, unsigned thread)
     if (!buffer->bytes) {
         void *block;
         buffer->is_block = sum->backend->shares_blocks &&
-                           !gpusum_alloc(sum->backend->client, sum->buffer_bytes, &block, NULL);
+                           !gpusum_alloc(sum->backend->client, sum->buffer_bytes, &block, nullptr);
         buffer->bytes = buffer->is_block ? block : pages_allocate(sum->buffer_bytes);
     }
     return buffer->bytes;
@@ -52,7 +52,7 @@ static gpusum_status run_section(void *context, const struct parallel_step *step
     struct slab slab = {
         .plan = cutting->plan,
         .room = result + cutting->section_bytes,
-        .expected = sum->expected ? sum->expected + step->thread * cutting->section_bytes : NULL,
+        .expected = sum->expected ? sum->expected + step->thread * cutting->section_bytes : nullptr,
     };
     for (struct section rest = section; rest.start < rest.end;
          rest.start = slab_offset_of(&slab, slab.count)) {
@@ -73,7 +73,7 @@ static gpusum_status run_section(void *context, const struct parallel_step *step
 static void free_buffer(const struct shard_sum *sum, const struct buffer *buffer)
 {
     if (buffer->is_block)
-        gpusum_free(sum->backend->client, buffer->bytes, NULL);
+        gpusum_free(sum->backend->client, buffer->bytes, nullptr);
     else
         free(buffer->bytes);
 }

@@ -86,7 +86,7 @@ static bool print_retyped(const char *text, gpusum_type type, FILE *stream)
 static gpusum_status add_retyped(struct output_folder *to, const char *config, gpusum_type type,
                                  gpusum_error *err)
 {
-    char *text = NULL;
+    char *text = nullptr;
     size_t size;
     FILE *stream = open_memstream(&text, &size);
     bool printed = stream && print_retyped(config, type, stream);
@@ -100,7 +100,7 @@ static gpusum_status add_retyped(struct output_folder *to, const char *config, g
 static gpusum_status copy_config(const char *from, struct output_folder *to, gpusum_type type,
                                  gpusum_error *err)
 {
-    char *path = path_join(from, CONFIG), *config = NULL;
+    char *path = path_join(from, CONFIG), *config = nullptr;
     size_t size;
     gpusum_status status = path ? input_read_text(&config, &size, path, err)
                                 : FAIL(err, GPUSUM_SYSTEM, "out of memory");
@@ -131,7 +131,7 @@ static gpusum_status copy_if_side_folder(const char *from, struct output_folder 
     if (!path)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     struct listing listing;
-    bool wanted = listing_read(&listing, path, NULL) == GPUSUM_OK && listing.count > 0;
+    bool wanted = listing_read(&listing, path, nullptr) == GPUSUM_OK && listing.count > 0;
     for (int i = 0; wanted && i < listing.count; i++)
         wanted = is_side_file(path, listing.entries[i]->d_name);
     if (!wanted && listing.count != 0)

@@ -121,7 +121,7 @@ gpusum_status slab_compute(const struct slab *slab, const struct backend *backen
         .overflow = plan->request->overflow,
         .operands = plan_operands_of(plan, slab->tensor),
         .mean = plan->request->mean && !method->first_only,
-        .weights = method->first_only ? NULL : plan->request->weights,
+        .weights = method->first_only ? nullptr : plan->request->weights,
     };
     const void *operands[GPUSUM_MAX_OPERANDS];
     uint8_t types[GPUSUM_MAX_OPERANDS];

@@ -41,8 +41,8 @@ static void catch_signals(void)
     const struct sigaction action = {.sa_handler = remove_all_and_die};
     for (size_t i = 0; i < COUNT_OF(fatal); i++) {
         struct sigaction before;
-        if (sigaction(fatal[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */
-            sigaction(fatal[i], &action, NULL);
+        if (sigaction(fatal[i], nullptr, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */
+            sigaction(fatal[i], &action, nullptr);
     }
 }
 
@@ -52,7 +52,7 @@ static const char *remember(const char *start, size_t length, const char *middle
     size_t size = length + strlen(middle) + strlen(end) + 1;
     struct name *name = malloc(sizeof *name + size);
     if (!name)
-        return NULL;
+        return nullptr;
     snprintf(name->path, size, "%.*s%s%s", (int)length, start, middle, end);
     name->earlier = newest;
     newest = name;
@@ -62,8 +62,8 @@ static const char *remember(const char *start, size_t length, const char *middle
 const char *temporary_beside(const char *path)
 {
     uint64_t random;
-    if (random_fill(&random, sizeof random, NULL))
-        return NULL;
+    if (random_fill(&random, sizeof random, nullptr))
+        return nullptr;
     char digits[2 * sizeof random + 1];
     snprintf(digits, sizeof digits, "%016" PRIx64, random);
     catch_signals();

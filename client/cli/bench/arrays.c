@@ -11,15 +11,15 @@
 #include "kernels/cpu.h"
 #include "protocol/names.h"
 
-#define PAGE (4 * KIB)
-#define BYTES_A_THREAD (4 * MIB) /* less is not worth another thread */
-#define POISON 0xff              /* a NaN, -1 or the largest value: no sum that fits is these */
+constexpr size_t PAGE = 4 * KIB;
+constexpr size_t BYTES_A_THREAD = 4 * MIB; /* less is not worth another thread */
+#define POISON 0xff /* a NaN, -1 or the largest value: no sum that fits is these */
 
 gpusum_status bench_arrays_create(struct bench_arrays *arrays, gpusum_client *library,
                                   unsigned operands, size_t bytes, size_t offset, gpusum_error *err)
 {
     size_t stride = roundup(bytes, PAGE), total = (operands + 1) * stride + offset;
-    void *memory = NULL;
+    void *memory = nullptr;
     if (library) {
         gpusum_status status = gpusum_alloc(library, total, &memory, err);
         if (status)
@@ -27,7 +27,7 @@ gpusum_status bench_arrays_create(struct bench_arrays *arrays, gpusum_client *li
     } else if (!(memory = malloc(total))) {
         return FAIL(err, GPUSUM_SYSTEM, "cannot allocate %zu bytes for the arrays", total);
     }
-    *arrays = (struct bench_arrays){library ? NULL : memory, (char *)memory + offset, stride};
+    *arrays = (struct bench_arrays){library ? nullptr : memory, (char *)memory + offset, stride};
     return GPUSUM_OK;
 }
 

@@ -45,9 +45,9 @@ static gpusum_status prepare_ranks(struct bench *bench, gpusum_error *err)
         status = find_transport(bench, client, &transport, err);
     bench->rank_transport = cli_transport_name(transport);
     gpusum_close(client->library);
-    client->library = NULL;
+    client->library = nullptr;
     return status ? status
-                  : bench_arrays_create(&client->arrays, NULL, options->operands,
+                  : bench_arrays_create(&client->arrays, nullptr, options->operands,
                                         options->largest_size, 0, err);
 }
 
@@ -64,7 +64,7 @@ static gpusum_status open_clients(struct bench *bench, gpusum_error *err)
             status = find_transport(bench, client, &transport, err);
         if (!status)
             status = bench_arrays_create(
-                &client->arrays, options->shared ? client->library : NULL, options->operands,
+                &client->arrays, options->shared ? client->library : nullptr, options->operands,
                 bench_depth(options) * options->largest_size, options->offset, err);
     }
     return status;

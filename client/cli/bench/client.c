@@ -8,8 +8,9 @@
 #include "kernels/cpu.h"
 #include "protocol/names.h"
 
-#define COMPLETIONS 128         /* collected in one call */
-#define CACHED_BYTES (32 * MIB) /* a local sum that touches more is quicker past the caches */
+#define COMPLETIONS 128 /* collected in one call */
+/* A local sum that touches more is quicker past the caches. */
+constexpr size_t CACHED_BYTES = 32 * MIB;
 
 struct run {
     struct bench_client *client;

@@ -8,7 +8,7 @@
 
 #define MAX_CLIENTS 1024
 #define MAX_SECONDS 86400
-#define MAX_BYTES (1024 * GIB) /* of all the arrays together */
+constexpr size_t MAX_BYTES = 1024 * GIB; /* of all the arrays together */
 
 enum {
     OPTION_SIZE = 0x100,
@@ -34,8 +34,8 @@ static const struct argp_option rows[] = {
     {"size", OPTION_SIZE, "S[,S...]", 0, "Bytes of each operand (default: 4KiB,1MiB,64MiB)", 0},
     {"dtype", OPTION_DTYPE, "T[,T...]", 0, "Element types, or all (default: f32)", 0},
     {"operands", OPTION_OPERANDS, "N", 0, "Operands of each sum (default: 2)", 0},
-    {"mean", OPTION_MEAN, NULL, 0, "Take their mean", 0},
-    {"shared", OPTION_SHARED, NULL, 0, "Keep the arrays in blocks that the worker shares", 0},
+    {"mean", OPTION_MEAN, nullptr, 0, "Take their mean", 0},
+    {"shared", OPTION_SHARED, nullptr, 0, "Keep the arrays in blocks that the worker shares", 0},
     {"offset", OPTION_OFFSET, "BYTES", 0, "Start each array this far from an aligned address", 0},
     {.doc = "How to send it:"},
     {"in-flight", OPTION_IN_FLIGHT, "N", 0, "Sums that a client keeps under way (default: 1)", 0},
@@ -46,10 +46,10 @@ static const struct argp_option rows[] = {
     {"push", OPTION_PUSH, "N", 0, "N processes each push to one total, all at once", 0},
     {"lanes", OPTION_LANES, "N", 0, "Most connections of a client to each endpoint", 0},
     {"chunk-size", OPTION_CHUNK_SIZE, "BYTES", 0, "Most bytes of each operand in a message", 0},
-    {"local", OPTION_LOCAL, NULL, 0, "Send nothing: each client adds on its own thread", 0},
+    {"local", OPTION_LOCAL, nullptr, 0, "Send nothing: each client adds on its own thread", 0},
     {.doc = "The report:"},
     {"seconds", OPTION_SECONDS, "S", 0, "Time each row for at least this long (default: 1)", 0},
-    {"json", OPTION_JSON, NULL, 0, "Print a line of JSON for each row", 0},
+    {"json", OPTION_JSON, nullptr, 0, "Print a line of JSON for each row", 0},
     {0},
 };
 
@@ -240,6 +240,6 @@ void bench_parse_options(int argc, char **argv, struct bench_options *options)
     };
     *options =
         (struct bench_options){.in_flight = 1, .clients = 1, .operands = 2, .duration = SECOND};
-    if (argp_parse(&argp, argc, argv, 0, NULL, options))
+    if (argp_parse(&argp, argc, argv, 0, nullptr, options))
         exit(EXIT_FAILURE);
 }

@@ -119,7 +119,7 @@ static gpusum_status run_pusher(struct rank *rank, bool first, gpusum_error *err
                   (!first && gpusum_total_open(library, row->name, &pusher->total, err)) ||
                   time_rounds(rank, err) || (first && bench_push_verify(pusher, row->arrays, err));
     if (first)
-        gpusum_total_drop(library, row->name, NULL);
+        gpusum_total_drop(library, row->name, nullptr);
     return failed ? err->status : GPUSUM_OK;
 }
 
@@ -131,7 +131,7 @@ static gpusum_status run_rank(const struct row *row, unsigned number, gpusum_err
     struct rank rank = {row, .client = self};
     size_t size = row->work->size;
     if (cli_connect(&self->library, &options->worker, err) ||
-        bench_arrays_create(&self->arrays, options->shared ? self->library : NULL, 1, size,
+        bench_arrays_create(&self->arrays, options->shared ? self->library : nullptr, 1, size,
                             options->offset, err) ||
         gpusum_group_join(self->library, row->name, number, spec->operands, &rank.group, err))
         return err->status;
@@ -204,7 +204,7 @@ gpusum_status bench_ranks(const struct bench_options *options, const struct benc
     size_t size = sizeof(struct outcomes) + options->clients * sizeof(struct bench_client);
     struct row row = {
         options, work, arrays,
-        .outcomes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
+        .outcomes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0)};
     if (row.outcomes == MAP_FAILED)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     snprintf(row.name, sizeof row.name, "bench-%llx", number);

@@ -225,56 +225,57 @@ static const struct signature {
     /* Checkpoints, and what a failed download leaves in their place. */
     {"a zip archive, such as an .npz file or a PyTorch checkpoint", 0, MAGIC("PK\3\4"), is_zip},
     {"a PyTorch checkpoint", 0, MAGIC("\x80?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"),
-     NULL},
+     nullptr},
     {"a Python pickle", 0, MAGIC("\x80?\x95????\0\0\0\0"), is_framed_pickle},
-    {"a Python pickle", 0, MAGIC("\x80?cnumpy"), NULL},
+    {"a Python pickle", 0, MAGIC("\x80?cnumpy"), nullptr},
     {"a damaged .safetensors file", 4, MAGIC("\0\0\0\0"), is_safetensors},
     {"a GGUF file", 0, MAGIC("GGUF?\0\0\0????\0\0\0\0????\0\0\0\0"), is_gguf},
-    {"a Git LFS pointer, whose data `git lfs pull` fetches", 0, MAGIC("version https://"), NULL},
-    {"a git-annex pointer, whose data `git annex get` fetches", 0, MAGIC("/annex/objects/"), NULL},
-    {"a web page", 0, MAGIC("<!DOCTYPE html"), NULL},
-    {"a web page", 0, MAGIC("<!doctype html"), NULL},
+    {"a Git LFS pointer, whose data `git lfs pull` fetches", 0, MAGIC("version https://"), nullptr},
+    {"a git-annex pointer, whose data `git annex get` fetches", 0, MAGIC("/annex/objects/"),
+     nullptr},
+    {"a web page", 0, MAGIC("<!DOCTYPE html"), nullptr},
+    {"a web page", 0, MAGIC("<!doctype html"), nullptr},
 
     /* Arrays and images. */
-    {"a MATLAB file", 0, MAGIC("MATLAB ?.? MAT-file"), NULL},
+    {"a MATLAB file", 0, MAGIC("MATLAB ?.? MAT-file"), nullptr},
     {"an HDF5 file", 0, MAGIC(""), is_hdf5},
-    {"a NetCDF file", 0, MAGIC("CDF?????\0\0\0\x0a\0\0\0"), NULL},
-    {"a FITS file", 0, MAGIC("SIMPLE  = "), NULL},
-    {"an ASDF file", 0, MAGIC("#ASDF 1."), NULL},
+    {"a NetCDF file", 0, MAGIC("CDF?????\0\0\0\x0a\0\0\0"), nullptr},
+    {"a FITS file", 0, MAGIC("SIMPLE  = "), nullptr},
+    {"an ASDF file", 0, MAGIC("#ASDF 1."), nullptr},
     {"a TIFF file", 0, MAGIC("II*\0"), is_tiff},
     {"a TIFF file", 0, MAGIC("MM\0*"), is_tiff},
     {"a TIFF file", 0, MAGIC("II+\0"), is_tiff},
     {"a TIFF file", 0, MAGIC("MM\0+"), is_tiff},
     {"an MRC file", 0, MAGIC(""), is_mrc},
-    {"a CBF file", 0, MAGIC("###CBF: "), NULL},
-    {"an EDF file", 0, MAGIC("{\nEDF_DataBlockID"), NULL},
-    {"an EDF file", 0, MAGIC("{\nHeaderID"), NULL},
-    {"an SMV file", 0, MAGIC("{\nHEADER_BYTES"), NULL},
-    {"a DICOM file", 128, MAGIC("DICM\2\0\0\0UL"), NULL},
-    {"a DICOM file", 128, MAGIC("DICM\2\0\1\0OB"), NULL},
+    {"a CBF file", 0, MAGIC("###CBF: "), nullptr},
+    {"an EDF file", 0, MAGIC("{\nEDF_DataBlockID"), nullptr},
+    {"an EDF file", 0, MAGIC("{\nHeaderID"), nullptr},
+    {"an SMV file", 0, MAGIC("{\nHEADER_BYTES"), nullptr},
+    {"a DICOM file", 128, MAGIC("DICM\2\0\0\0UL"), nullptr},
+    {"a DICOM file", 128, MAGIC("DICM\2\0\1\0OB"), nullptr},
     {"a NIfTI file", 344, MAGIC("n+1\0"), is_nifti},
-    {"a NIfTI file", 4, MAGIC("n+2\0\r\n\x1a\n"), NULL},
-    {"an NRRD file", 0, MAGIC("NRRD000"), NULL},
-    {"a PNG file", 0, MAGIC("\x89PNG\r\n\x1a\n"), NULL},
-    {"a JPEG file", 0, MAGIC("\xff\xd8\xff\xe0??JFIF\0"), NULL},
-    {"a JPEG file", 0, MAGIC("\xff\xd8\xff\xe1??Exif\0"), NULL},
-    {"a WAV file", 0, MAGIC("RIFF????WAVE"), NULL},
-    {"an Arrow file", 0, MAGIC("ARROW1\0\0"), NULL},
+    {"a NIfTI file", 4, MAGIC("n+2\0\r\n\x1a\n"), nullptr},
+    {"an NRRD file", 0, MAGIC("NRRD000"), nullptr},
+    {"a PNG file", 0, MAGIC("\x89PNG\r\n\x1a\n"), nullptr},
+    {"a JPEG file", 0, MAGIC("\xff\xd8\xff\xe0??JFIF\0"), nullptr},
+    {"a JPEG file", 0, MAGIC("\xff\xd8\xff\xe1??Exif\0"), nullptr},
+    {"a WAV file", 0, MAGIC("RIFF????WAVE"), nullptr},
+    {"an Arrow file", 0, MAGIC("ARROW1\0\0"), nullptr},
     {"a Parquet file", 0, MAGIC("PAR1"), is_parquet},
 
     /* Archives. */
     {"a tar archive", 257,
      MAGIC("ustar\0"
            "00"),
-     NULL},
-    {"a tar archive", 257, MAGIC("ustar  \0"), NULL},
-    {"a 7z archive", 0, MAGIC("7z\xbc\xaf\x27\x1c\0"), NULL},
+     nullptr},
+    {"a tar archive", 257, MAGIC("ustar  \0"), nullptr},
+    {"a 7z archive", 0, MAGIC("7z\xbc\xaf\x27\x1c\0"), nullptr},
     {"compressed with gzip", 0, MAGIC("\x1f\x8b\x08"), is_gzip},
-    {"compressed with bzip2", 0, MAGIC("BZh?1AY&SY"), NULL},
+    {"compressed with bzip2", 0, MAGIC("BZh?1AY&SY"), nullptr},
     {"compressed with xz", 0,
      MAGIC("\xfd"
            "7zXZ\0\0"),
-     NULL},
+     nullptr},
     {"compressed with zstd", 0, MAGIC("\x28\xb5\x2f\xfd"), is_zstd},
 };
 
@@ -284,7 +285,7 @@ const char *foreign_signature(const struct file_facts *file)
         if (magic_at(file, row->offset, row->magic, row->size) &&
             (!row->confirms || row->confirms(file)))
             return row->what;
-    return NULL;
+    return nullptr;
 }
 
 bool foreign_name(const char *path)

@@ -19,7 +19,7 @@ const struct format *format_of_name(const char *path)
         return &format_npy;
     if (name_has_ending(path, format_safetensors.name))
         return &format_safetensors;
-    return NULL;
+    return nullptr;
 }
 
 static gpusum_status refuse_misnamed(const struct format *by_ending, const struct file_facts *file,

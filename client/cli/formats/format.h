@@ -9,7 +9,7 @@
 #include "common/util.h"
 
 enum { FORMAT_LEAD = 1024 };
-#define FORMAT_MAX_HEADER (32 * MIB)
+constexpr size_t FORMAT_MAX_HEADER = 32 * MIB;
 
 /* What the user says of the inputs. */
 struct declaration {

@@ -1,7 +1,5 @@
 #include "client/cli/formats/json_text.h"
 
-#include <stdbool.h>
-
 #include "common/error.h"
 
 /* jansson needs over 100 bytes for a key or a value, however short its text, so limiting the text's
@@ -27,7 +25,7 @@ static size_t count_values(const char *text, size_t size)
 gpusum_status json_text_parse(json_t **root, const char *file, size_t start, size_t end,
                               const char *what, gpusum_error *err)
 {
-    *root = NULL;
+    *root = nullptr;
     if (count_values(file + start, end - start) > MAX_VALUES)
         return FAIL(err, GPUSUM_LIMIT, "%s has over %d JSON keys and values, which is the limit",
                     what, MAX_VALUES);

@@ -5,6 +5,7 @@
  * The length has two bytes in version 1, and four in versions 2 and 3. */
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdckdint.h>
 #include <string.h>
 
 #include "client/cli/formats/format.h"
@@ -91,8 +92,7 @@ static bool take_number(struct cursor *in, uint64_t *number)
     if (!more(in) || !isdigit((unsigned char)*in->at))
         return false;
     for (*number = 0; in->at < in->end && isdigit((unsigned char)*in->at); in->at++)
-        if (__builtin_mul_overflow(*number, 10, number) ||
-            __builtin_add_overflow(*number, *in->at - '0', number))
+        if (ckd_mul(number, *number, 10) || ckd_add(number, *number, *in->at - '0'))
             return false;
     take(in, "L"); /* Python 2 */
     return true;

@@ -9,16 +9,14 @@ static bool recognises(const struct file_facts *file)
     return file->declared.type != 0;
 }
 
-static uint64_t header_size(const struct file_facts *file)
+static uint64_t header_size(const struct file_facts *)
 {
-    (void)file;
     return 0;
 }
 
-static gpusum_status parse(struct contents *contents, const struct file_facts *file,
-                           const char *header, size_t size, gpusum_error *err)
+static gpusum_status parse(struct contents *contents, const struct file_facts *file, const char *,
+                           size_t, gpusum_error *err)
 {
-    (void)header, (void)size;
     if (file->size % type_size(file->declared.type))
         return FAIL(err, GPUSUM_INVALID,
                     "cut off, or of another type: %" PRIu64 " bytes are not a whole number of %s",
@@ -30,9 +28,8 @@ static gpusum_status parse(struct contents *contents, const struct file_facts *f
     return tensor_set_shape(contents->tensors, &length, 1, err);
 }
 
-static bool print(const struct contents *contents, FILE *stream)
+static bool print(const struct contents *, FILE *)
 {
-    (void)contents, (void)stream;
     return true;
 }
 

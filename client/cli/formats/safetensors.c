@@ -128,7 +128,7 @@ static int by_offset(const void *left, const void *right)
 static gpusum_status check_layout(struct contents *contents, uint64_t data_size, gpusum_error *err)
 {
     qsort(contents->tensors, contents->count, sizeof *contents->tensors, by_offset);
-    const struct tensor *last = NULL;
+    const struct tensor *last = nullptr;
     for (size_t i = 0; i < contents->count; i++) {
         const struct tensor *tensor = &contents->tensors[i];
         if (tensor->count == 0)
@@ -180,7 +180,7 @@ static json_t *entry_of(const struct tensor *tensor)
     for (unsigned axis = 0; axis < tensor->rank; axis++) {
         if (json_array_append_new(shape, json_integer((json_int_t)tensor->shape[axis]))) {
             json_decref(shape);
-            return NULL;
+            return nullptr;
         }
     }
     json_int_t begin = (json_int_t)tensor->offset, end = begin + (json_int_t)tensor_bytes(tensor);
@@ -191,11 +191,11 @@ static json_t *entry_of(const struct tensor *tensor)
 static bool print(const struct contents *contents, FILE *stream)
 {
     json_t *root = json_pack("{s:O*}", METADATA, contents->metadata);
-    bool whole = root != NULL;
+    bool whole = root != nullptr;
     for (size_t i = 0; whole && i < contents->count; i++)
         whole = json_object_set_new(root, contents->tensors[i].name,
                                     entry_of(&contents->tensors[i])) == 0;
-    char *text = whole ? json_dumps(root, JSON_COMPACT) : NULL;
+    char *text = whole ? json_dumps(root, JSON_COMPACT) : nullptr;
     json_decref(root);
     if (!text)
         return false;

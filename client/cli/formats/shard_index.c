@@ -114,7 +114,7 @@ gpusum_status shard_index_finish(struct shard_index *index, gpusum_error *err)
                         json_string_value(shard));
     }
     json_decref(index->shard_of);
-    index->shard_of = NULL;
+    index->shard_of = nullptr;
     return GPUSUM_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "client/cli/formats/tensor.h"
 
+#include <stdckdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,7 +33,7 @@ gpusum_status tensor_set_shape(struct tensor *tensor, const uint64_t *shape, uns
     int64_t bytes = (int64_t)dtype_size(tensor->dtype);
     tensor->count = 1;
     for (unsigned axis = 0; axis < rank; axis++) {
-        if (shape[axis] && __builtin_mul_overflow(bytes, shape[axis], &bytes))
+        if (shape[axis] && ckd_mul(&bytes, bytes, shape[axis]))
             return FAIL(err, GPUSUM_INVALID, "%s has the impossibly large shape %s",
                         tensor_phrase(tensor).text, shape_phrase(shape, rank).text);
         tensor->count *= shape[axis];

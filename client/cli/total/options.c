@@ -25,16 +25,16 @@ static const char *const actions[] = {[TOTAL_CREATE] = "create",
 /* An option's group is the action that takes it. */
 static const struct argp_option rows[] = {
     {.doc = "For list:", .group = TOTAL_LIST},
-    {"json", OPTION_JSON, NULL, 0, "Print a line of JSON for each total", TOTAL_LIST},
+    {"json", OPTION_JSON, nullptr, 0, "Print a line of JSON for each total", TOTAL_LIST},
     {.doc = "For push:", .group = TOTAL_PUSH},
     {"as", OPTION_AS, "WHO", 0, "Name the contributor, who can then push only once", TOTAL_PUSH},
     {"weight", OPTION_WEIGHT, "W", 0, "Multiply the file by this (default: 1)", TOTAL_PUSH},
     {"dtype", OPTION_DTYPE, "T", 0, "The type of a raw file, or bf16 for such a .npy file",
      TOTAL_PUSH},
-    {"raw", OPTION_RAW, NULL, 0, "Read the file as raw, whatever it looks like", TOTAL_PUSH},
+    {"raw", OPTION_RAW, nullptr, 0, "Read the file as raw, whatever it looks like", TOTAL_PUSH},
     {.doc = "For pull:", .group = TOTAL_PULL},
     {"output", OPTION_OUTPUT, "OUT", 0, "Where the sum goes; - for stdout", TOTAL_PULL},
-    {"mean", OPTION_MEAN, NULL, 0, "Divide by the sum of the weights", TOTAL_PULL},
+    {"mean", OPTION_MEAN, nullptr, 0, "Divide by the sum of the weights", TOTAL_PULL},
     {"out-dtype", OPTION_OUT_DTYPE, "T", 0, "The type of the result, or of a model's floats",
      TOTAL_PULL},
     {"wait", OPTION_WAIT, "N", 0, "Wait until the total has N pushes", TOTAL_PULL},
@@ -157,6 +157,6 @@ void total_options_parse(struct total_options *options, int argc, char **argv)
         .children = cli_worker_options,
     };
     *options = (struct total_options){.weight = 1};
-    if (argp_parse(&argp, argc, argv, 0, NULL, options))
+    if (argp_parse(&argp, argc, argv, 0, nullptr, options))
         exit(EXIT_FAILURE);
 }

@@ -9,7 +9,7 @@
 #include "client/cli/total/total.h"
 #include "common/error.h"
 
-#define SECTION (4 * MIB)
+constexpr size_t SECTION = 4 * MIB;
 
 enum {
     THREADS = 8,
@@ -41,7 +41,7 @@ static gpusum_status read_contents(struct contents *contents, const gpusum_snaps
 {
     if (contents_init(contents, snapshot->tensor_count, err))
         return GPUSUM_SYSTEM;
-    contents->metadata = json_loads(snapshot->metadata, 0, NULL);
+    contents->metadata = json_loads(snapshot->metadata, 0, nullptr);
     for (size_t i = 0; i < contents->count; i++) {
         const gpusum_tensor *from = &snapshot->tensors[i];
         struct tensor *tensor = &contents->tensors[i];
@@ -106,7 +106,7 @@ static gpusum_status copy_data(struct pull *pull, gpusum_error *err)
 /* The file reaches the disk before it gets its name, since the total may be dropped next. */
 static gpusum_status write_file(struct pull *pull, const char *path, gpusum_error *err)
 {
-    char *header = NULL;
+    char *header = nullptr;
     gpusum_status status = make_header(pull, path, &header, err);
     if (!status) {
         if (output_open(&pull->output, path, pull->header_size + pull->snapshot->size, err) ||

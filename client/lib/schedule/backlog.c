@@ -5,11 +5,11 @@
 #include "protocol/names.h"
 
 /* For each operand of a pair. Below this, another lane costs more in wake-ups than it saves. */
-#define LEAST_CHUNK (128 * KIB)
-#define LEAST_CHUNK_IN_SHARED_MEMORY (64 * KIB)
+constexpr size_t LEAST_CHUNK = 128 * KIB;
+constexpr size_t LEAST_CHUNK_IN_SHARED_MEMORY = 64 * KIB;
 
 /* For each operand, however many there are: frames cost as much as copying a few KiB. */
-#define LEAST_FRAME (8 * KIB)
+constexpr size_t LEAST_FRAME = 8 * KIB;
 
 enum {
     /* A shared byte costs a lane this many times less than one in a frame. Its chunks are cut only
@@ -196,7 +196,7 @@ static struct chunk *cut_pack(struct backlog *backlog, struct job **jobs, size_t
 {
     struct chunk *pack = new_chunk(0, count);
     if (!pack)
-        return NULL;
+        return nullptr;
     for (size_t i = 0, run = 0; i < count; i++) {
         pack->jobs[i] = jobs[i];
         pack->count += jobs[i]->count;
@@ -219,7 +219,7 @@ struct chunk *backlog_cut(struct backlog *backlog, struct job *job, const struct
 
     struct chunk *chunk = new_chunk(job->issued, 1);
     if (!chunk)
-        return NULL;
+        return nullptr;
     backlog->load -= load_left(job);
     job->packable = false;
     backlog->load += load_left(job);

@@ -79,11 +79,11 @@ gpusum_status in_flight_fill(struct lane *lane, struct job *only, gpusum_error *
         if (!status)
             continue;
         timeout_was_waiting(&scheduler->timeout, scheduler_deadline(scheduler, chunk));
-        struct attempt attempt = {lane, CHUNK_OTHER, NULL};
+        struct attempt attempt = {lane, CHUNK_OTHER, nullptr};
         if (status == GPUSUM_TIMEOUT || status == GPUSUM_NO_BLOCK)
             scheduler_park(scheduler, chunk, attempt);
         else
-            scheduler_settle(scheduler, chunk, attempt, err, NULL);
+            scheduler_settle(scheduler, chunk, attempt, err, nullptr);
         if (status == GPUSUM_TIMEOUT)
             return status;
         if (only) /* a parked chunk is for the lanes' own threads */
@@ -97,7 +97,7 @@ struct chunk *in_flight_find(const struct lane *lane, uint64_t id)
     LIST_EACH (struct chunk, chunk, &lane->chunks, link)
         if (chunk->id == id)
             return chunk;
-    return NULL;
+    return nullptr;
 }
 
 void in_flight_remove(struct lane *lane, struct chunk *chunk)

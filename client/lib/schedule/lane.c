@@ -10,18 +10,18 @@
 #include "client/lib/schedule/outcomes.h"
 #include "common/error.h"
 
-#define FIRST_PAUSE MILLISECOND
-#define LONGEST_PAUSE (64 * MILLISECOND)
-#define LONGEST_PAUSE_TO_DIAL (256 * MILLISECOND)
+constexpr nanos FIRST_PAUSE = MILLISECOND;
+constexpr nanos LONGEST_PAUSE = 64 * MILLISECOND;
+constexpr nanos LONGEST_PAUSE_TO_DIAL = 256 * MILLISECOND;
 
 /* The worker gives each new connection to its least busy I/O thread, but counts one only once it is
  * set up. Lanes that arrived together would share a thread, which can take three times as long. So
  * they take turns, also with those of up to 15 other ranks. */
-#define STAGGER MILLISECOND
+constexpr nanos STAGGER = MILLISECOND;
 enum { LARGEST_CROWD = 16 };
 
 /* After a worker had no room for a channel. */
-#define MOVE_AGAIN_AFTER SECOND
+constexpr nanos MOVE_AGAIN_AFTER = SECOND;
 
 enum { HELLO_ID = 0 };
 
@@ -66,7 +66,7 @@ static void go_down(struct lane *lane, const gpusum_error *cause)
     outcome_of_loss(lane, cause);
     if (connection)
         connection->transport->free(connection);
-    lane->connection = NULL;
+    lane->connection = nullptr;
 }
 
 static void leave(struct lane *lane, const gpusum_error *cause)
@@ -84,7 +84,7 @@ static void send_hello(struct lane *lane)
     struct wire_request hello = {.operation = WIRE_HELLO,
                                  .id = HELLO_ID,
                                  .client = lane->scheduler->settings->client_number};
-    lane->connection->transport->send(lane->connection, &hello, NULL, 0, NULL);
+    lane->connection->transport->send(lane->connection, &hello, nullptr, 0, nullptr);
 }
 
 static void greet(struct lane *lane)
@@ -115,7 +115,7 @@ static void move_to_shared_memory(struct lane *lane, const struct wire_welcome *
     }
     nanos now = timeout_tick(&lane->scheduler->timeout);
     bool reachable = err.status != GPUSUM_DENIED;
-    blocks_set_contact(lane->route.blocks, reachable ? &lane->route.contact : NULL);
+    blocks_set_contact(lane->route.blocks, reachable ? &lane->route.contact : nullptr);
     nanos pause = MOVE_AGAIN_AFTER + rand_r(&lane->jitter) % MOVE_AGAIN_AFTER;
     lane->move_at = err.status && reachable ? now + pause : NEVER;
 }
@@ -330,7 +330,7 @@ static void work(struct lane *lane)
     catch_up(lane);
     while (!lane->scheduler->closing) {
         nanos now = timeout_tick(&lane->scheduler->timeout);
-        bool sending = send_chunks(lane, NULL, now);
+        bool sending = send_chunks(lane, nullptr, now);
         if (needs_greeting(lane) && now >= lane->resume_at) {
             greet(lane);
             owes_greeting = false;
@@ -364,7 +364,7 @@ static void *run(void *arg)
     for (await_call(lane, false); !lane->scheduler->closing;
          await_call(lane, lane->scheduler->any_moved))
         work(lane);
-    return NULL;
+    return nullptr;
 }
 
 gpusum_status lane_start(struct lane *lane, struct blocks *blocks, int stop_fd, gpusum_error *err)
@@ -386,13 +386,13 @@ gpusum_status lane_start(struct lane *lane, struct blocks *blocks, int stop_fd, 
 
 void lane_join(struct lane *lane)
 {
-    pthread_join(lane->thread, NULL);
+    pthread_join(lane->thread, nullptr);
     if (!lane->connection)
         return;
     lane->connection->transport->hang_up(lane->connection);
     LIST_EACH (struct chunk, chunk, &lane->chunks, link) {
         in_flight_remove(lane, chunk);
-        scheduler_park(lane->scheduler, chunk, (struct attempt){lane, CHUNK_OTHER, NULL});
+        scheduler_park(lane->scheduler, chunk, (struct attempt){lane, CHUNK_OTHER, nullptr});
     }
     lane->connection->transport->free(lane->connection);
 }

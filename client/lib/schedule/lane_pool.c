@@ -97,16 +97,16 @@ static struct lane *find_free(struct lane_pool *pool, unsigned endpoint)
     for (unsigned i = endpoint; i < pool->count; i += pool->endpoints)
         if (pool->lanes[i].duty == RESTING && pool->lanes[i].ready)
             return &pool->lanes[i];
-    return NULL;
+    return nullptr;
 }
 
 struct lane *lane_pool_lend(struct lane_pool *pool, struct wake_list *wake)
 {
-    struct lane *lent = NULL;
+    struct lane *lent = nullptr;
     for (unsigned i = 0; !lent && i < pool->endpoints; i++)
         lent = find_free(pool, (pool->turn + i) % pool->endpoints);
     if (!lent)
-        return NULL;
+        return nullptr;
     lane_pool_assign(pool, lent, BORROWED, true);
     if (is_unattended(pool, pool->turn))
         lane_pool_call_one(pool, &pool->lanes[pool->turn], wake);

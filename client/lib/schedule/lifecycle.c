@@ -90,7 +90,7 @@ void lifecycle_fail_backlog(struct scheduler *scheduler, nanos due, const gpusum
             continue;
         }
         list_remove(&chunk->link);
-        lifecycle_end_chunk(scheduler, chunk, chunk_is_moot(chunk) ? NULL : cause);
+        lifecycle_end_chunk(scheduler, chunk, chunk_is_moot(chunk) ? nullptr : cause);
     }
     LIST_EACH (struct job, job, &scheduler->backlog.jobs, link) {
         if (job_deadline(scheduler, job) > due)
@@ -130,7 +130,7 @@ void lifecycle_park(struct scheduler *scheduler, struct chunk *chunk)
     if (chunk_is_pack(chunk)) {
         lifecycle_unpack(scheduler, chunk, true);
     } else if (chunk_is_moot(chunk)) {
-        lifecycle_end_chunk(scheduler, chunk, NULL);
+        lifecycle_end_chunk(scheduler, chunk, nullptr);
     } else if (scheduler_is_withdrawn(scheduler, chunk->jobs[0])) {
         lifecycle_end_chunk(scheduler, chunk, &withdrawn);
     } else {

@@ -33,7 +33,7 @@ static void succeed(struct lane *lane, struct chunk *chunk, const struct incomin
     enum wire_operation operation = chunk->jobs[0]->operation;
     gpusum_error outcome;
     error_clear(&outcome);
-    char *text = NULL;
+    char *text = nullptr;
     if (chunk_framing(chunk).result)
         chunk_scatter(chunk, incoming->body.data, &outcome);
     else if (chunk->jobs[0]->total && incoming->body.size)
@@ -57,7 +57,7 @@ static bool gives_up_on_ranks(struct lane *lane, struct chunk *chunk,
     error_set(err, GPUSUM_TIMEOUT, "no progress within %g s: %s: %s",
               seconds(scheduler->settings->timeout), lane->route.endpoint->name, err->message);
     err->element = chunk->first;
-    scheduler_settle(scheduler, chunk, (struct attempt){lane, CHUNK_REFUSED, reply}, err, NULL);
+    scheduler_settle(scheduler, chunk, (struct attempt){lane, CHUNK_REFUSED, reply}, err, nullptr);
     return true;
 }
 
@@ -81,7 +81,7 @@ static gpusum_status fail_or_retry(struct lane *lane, struct chunk *chunk,
     error_set(err, status, "%s: %s", lane->route.endpoint->name, err->message);
     err->element = reply->element;
     struct attempt attempt = {lane, status == GPUSUM_RANGE ? CHUNK_ANSWERED : CHUNK_OTHER, reply};
-    scheduler_settle(lane->scheduler, chunk, attempt, err, NULL);
+    scheduler_settle(lane->scheduler, chunk, attempt, err, nullptr);
     return GPUSUM_OK;
 }
 
@@ -136,11 +136,11 @@ static gpusum_status check_repeatable(struct lane *lane, const struct chunk *chu
 
 static void lose(struct lane *lane, struct chunk *chunk, nanos lost_at, const gpusum_error *cause)
 {
-    struct attempt attempt = {lane, CHUNK_LOST, NULL};
+    struct attempt attempt = {lane, CHUNK_LOST, nullptr};
     in_flight_remove(lane, chunk);
     gpusum_error err;
     if (check_repeatable(lane, chunk, lost_at, cause, &err))
-        scheduler_settle(lane->scheduler, chunk, attempt, &err, NULL);
+        scheduler_settle(lane->scheduler, chunk, attempt, &err, nullptr);
     else
         scheduler_park(lane->scheduler, chunk, attempt);
 }

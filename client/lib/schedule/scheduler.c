@@ -13,7 +13,7 @@ gpusum_status scheduler_open(struct scheduler *scheduler, const struct settings 
     scheduler->settings = scheduler->health.settings = settings;
     scheduler->completions = completions;
     scheduler->timeout.length = settings->timeout;
-    pthread_mutex_init(&scheduler->dialling, NULL);
+    pthread_mutex_init(&scheduler->dialling, nullptr);
     scheduler->next_expiry = NEVER;
     scheduler->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     backlog_init(&scheduler->backlog, settings);
@@ -93,7 +93,7 @@ struct lane *scheduler_post(struct scheduler *scheduler, struct job *job, bool m
     lifecycle_add_job(scheduler, job, alone);
     struct wake_list wake;
     wake.count = 0;
-    struct lane *lane = alone && !job->done ? lane_pool_lend(&scheduler->pool, &wake) : NULL;
+    struct lane *lane = alone && !job->done ? lane_pool_lend(&scheduler->pool, &wake) : nullptr;
     if (lane)
         pthread_mutex_unlock(&scheduler->lock);
     else
@@ -132,7 +132,7 @@ static bool await_until(struct scheduler *scheduler, struct job *job, nanos dead
 void scheduler_await(struct scheduler *scheduler, struct job *job)
 {
     const struct settings *settings = scheduler->settings;
-    static _Thread_local struct spinner spinner;
+    static thread_local struct spinner spinner;
     bool sleeps = !job->done && scheduler->any_moved && !spin_until(&spinner, is_done, job);
     /* The lock is taken even so, since whoever completed the job may still be using it. */
     while (!await_until(scheduler, job, job->withdrawn ? NEVER : interruption_due(settings)))
@@ -157,17 +157,17 @@ static struct chunk *next_chunk(struct scheduler *scheduler, size_t load,
                                 const struct cut_rules *rules)
 {
     struct backlog *backlog = &scheduler->backlog;
-    struct chunk *chunk = NULL;
+    struct chunk *chunk = nullptr;
     LIST_EACH (struct chunk, parked, &backlog->parked, link) {
         bool moot = chunk_is_moot(parked);
         if (!moot && (chunk = backlog_cut_parked(backlog, parked, rules)))
             return chunk;
         list_remove(&parked->link);
-        lifecycle_end_chunk(scheduler, parked, moot ? NULL : &out_of_memory);
+        lifecycle_end_chunk(scheduler, parked, moot ? nullptr : &out_of_memory);
     }
     /* The first lanes to wake leave the others their shares. */
     if (load && load >= (backlog->load + scheduler->load_in_flight) / scheduler->pool.count)
-        return NULL;
+        return nullptr;
     while (!chunk && !list_empty(&backlog->jobs))
         chunk = cut(scheduler, LIST_FIRST(&backlog->jobs, struct job, link), rules);
     return chunk;
@@ -182,13 +182,13 @@ static struct chunk_limit next_chunk_limit(struct scheduler *scheduler, const st
 
 struct chunk *scheduler_take(struct scheduler *scheduler, struct lane *lane, struct job *only)
 {
-    struct chunk *chunk = NULL;
+    struct chunk *chunk = nullptr;
     nanos now = clock_now();
     pthread_mutex_lock(&scheduler->lock);
     struct cut_rules rules = {next_chunk_limit(scheduler, lane, now), lane->connection->transport,
                               contact_id(&lane->route.contact)};
     if (rules.most.usual && only)
-        chunk = only->issued < only->count ? cut(scheduler, only, &rules) : NULL;
+        chunk = only->issued < only->count ? cut(scheduler, only, &rules) : nullptr;
     else if (rules.most.usual)
         chunk = next_chunk(scheduler, lane->load, &rules);
     if (!only)
@@ -239,7 +239,7 @@ void scheduler_settle(struct scheduler *scheduler, struct chunk *chunk, struct a
     if (text)
         chunk->jobs[0]->text = text;
     if (!chunk_is_pack(chunk))
-        lifecycle_end_chunk(scheduler, chunk, status ? outcome : NULL);
+        lifecycle_end_chunk(scheduler, chunk, status ? outcome : nullptr);
     else if (status)
         lifecycle_unpack(scheduler, chunk, false);
     struct link *jobs = &scheduler->backlog.jobs;

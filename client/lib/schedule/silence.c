@@ -1,6 +1,6 @@
 #include "client/lib/schedule/silence.h"
 
-#define LEAST_GREETING_PATIENCE (500 * MILLISECOND)
+constexpr nanos LEAST_GREETING_PATIENCE = 500 * MILLISECOND;
 
 /* A frozen worker's kernel still takes a probe, so that few bytes mean nothing. */
 enum { MORE_THAN_A_PROBE = 512 };

@@ -15,9 +15,9 @@
  * meanwhile, so a worker that is well answers those of other jobs too. Then the lane hangs up, and
  * waits for the worker to confirm that it no longer writes to the job's block. A worker confirms
  * only once the wait of a part is over, so a part in a block is given a shorter one than that. */
-#define WITHDRAWAL_GRACE (100 * MILLISECOND)
-#define WITHDRAWAL_STOP (600 * MILLISECOND)
-#define WITHDRAWAL_PART_WAIT (400 * MILLISECOND)
+constexpr nanos WITHDRAWAL_GRACE = 100 * MILLISECOND;
+constexpr nanos WITHDRAWAL_STOP = 600 * MILLISECOND;
+constexpr nanos WITHDRAWAL_PART_WAIT = 400 * MILLISECOND;
 
 struct timeout {
     nanos length;

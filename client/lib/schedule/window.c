@@ -2,9 +2,9 @@
 
 #include "common/util.h"
 
-#define FIRST_WINDOW (256 * KIB)
-#define LEAST_WINDOW (16 * KIB)
-#define LONGEST_HORIZON (500 * MILLISECOND)
+constexpr size_t FIRST_WINDOW = 256 * KIB;
+constexpr size_t LEAST_WINDOW = 16 * KIB;
+constexpr nanos LONGEST_HORIZON = 500 * MILLISECOND;
 
 enum { GROWTH = 4 };
 
@@ -15,7 +15,7 @@ enum { STRETCH = 4 };
 
 /* Many clients may have been given a large allowance, each while it was alone, and then all start
  * at once. So after a pause a client keeps only a small part of it, until the next reply. */
-#define ALLOWANCE_LASTS (100 * MILLISECOND)
+constexpr nanos ALLOWANCE_LASTS = 100 * MILLISECOND;
 enum { STALE_ALLOWANCE_DIVISOR = 128 };
 
 void window_init(struct window *window, nanos timeout)

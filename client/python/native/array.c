@@ -35,7 +35,7 @@ static PyObject *array_new(Py_buffer *memory, const struct element *element, con
     struct array *array = (struct array *)PyType_GenericAlloc(array_type, rank);
     if (!array) {
         PyBuffer_Release(memory);
-        return NULL;
+        return nullptr;
     }
     array->memory = *memory;
     array->element = element;
@@ -53,7 +53,7 @@ static void array_free(PyObject *self)
 
 /* From a buffer. */
 
-_Static_assert(sizeof(Py_ssize_t) == sizeof(uint64_t), "a buffer's shape is copied as it is");
+static_assert(sizeof(Py_ssize_t) == sizeof(uint64_t), "a buffer's shape is copied as it is");
 
 static PyObject *view_buffer(PyObject *Py_UNUSED(module), PyObject *object)
 {
@@ -77,7 +77,7 @@ FUNCTION(view_as)
     Py_buffer memory;
     if (!PyArg_ParseTuple(args, "OI", &object, &index) ||
         PyObject_GetBuffer(object, &memory, PyBUF_C_CONTIGUOUS))
-        return NULL;
+        return nullptr;
     if (index < ELEMENT_COUNT && (size_t)memory.itemsize == elements[index].size)
         return array_new(&memory, &elements[index], memory.shape, memory.ndim);
     PyBuffer_Release(&memory);
@@ -142,7 +142,7 @@ static PyObject *describe_capsule(PyObject *Py_UNUSED(module), PyObject *capsule
 {
     struct capsule_contents contents;
     if (!open_capsule(capsule, false, &contents))
-        return NULL;
+        return nullptr;
     const struct dlpack_tensor *tensor = contents.tensor;
     PyObject *strides = tensor->strides ? PyTuple_New(tensor->rank) : Py_NewRef(Py_None);
     for (int i = 0; strides && tensor->strides && i < tensor->rank; i++)
@@ -155,10 +155,10 @@ static PyObject *describe_capsule(PyObject *Py_UNUSED(module), PyObject *capsule
 }
 
 PyMethodDef array_functions[] = {
-    {"view_buffer", view_buffer, METH_O, NULL},
-    {"view_as", view_as, METH_VARARGS, NULL},
-    {"view_capsule", view_capsule, METH_O, NULL},
-    {"describe_capsule", describe_capsule, METH_O, NULL},
+    {"view_buffer", view_buffer, METH_O, nullptr},
+    {"view_as", view_as, METH_VARARGS, nullptr},
+    {"view_capsule", view_capsule, METH_O, nullptr},
+    {"describe_capsule", describe_capsule, METH_O, nullptr},
     {0},
 };
 

@@ -23,7 +23,7 @@ bool call_is_interrupted(void *client)
 
 bool call_failed(const gpusum_error *err)
 {
-    OWNED PyObject *exception = err->status && !PyErr_Occurred() ? exception_of(err) : NULL;
+    OWNED PyObject *exception = err->status && !PyErr_Occurred() ? exception_of(err) : nullptr;
     if (exception)
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     return PyErr_Occurred();

@@ -20,7 +20,7 @@ bool call_failed(const gpusum_error *err);
 
 static inline PyObject *none_or_raise(const gpusum_error *err)
 {
-    return call_failed(err) ? NULL : Py_NewRef(Py_None);
+    return call_failed(err) ? nullptr : Py_NewRef(Py_None);
 }
 
 #endif

@@ -31,7 +31,7 @@ const struct element *element_of_kind(enum dlpack_kind kind, size_t size)
     for (int i = 0; i < ELEMENT_COUNT; i++)
         if (elements[i].kind == kind && elements[i].size == size)
             return &elements[i];
-    return NULL;
+    return nullptr;
 }
 
 /* A format with a prefix, as for another byte order, matches no element. */
@@ -48,7 +48,7 @@ const struct element *element_of_buffer(const Py_buffer *buffer)
     for (size_t i = 0; i < COUNT_OF(formats); i++)
         if (strchr(formats[i].letters, *buffer->format))
             return element_of_kind(formats[i].kind, buffer->itemsize);
-    return NULL;
+    return nullptr;
 }
 
 const struct element *element_of_tensor(const gpusum_tensor *tensor)
@@ -56,5 +56,5 @@ const struct element *element_of_tensor(const gpusum_tensor *tensor)
     for (int i = 0; i < ELEMENT_COUNT; i++)
         if (elements[i].type == tensor->type && elements[i].form == tensor->form)
             return &elements[i];
-    return NULL;
+    return nullptr;
 }

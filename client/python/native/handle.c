@@ -40,7 +40,7 @@ static int raise_again(void *exception)
 /* A destructor cannot raise. So what a signal's handler raised in one is raised just after it. */
 static void postpone_exception(void)
 {
-    OWNED PyObject *type = NULL, *traceback = NULL;
+    OWNED PyObject *type = nullptr, *traceback = nullptr;
     PyObject *exception;
     PyErr_Fetch(&type, &exception, &traceback);
     PyErr_NormalizeException(&type, &exception, &traceback);

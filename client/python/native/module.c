@@ -17,7 +17,7 @@ static bool add_constants(PyObject *module)
     OWNED PyObject *modes =
         names ? Py_BuildValue("{sisisi}", "error", GPUSUM_OVERFLOW_ERROR, "wrap",
                               GPUSUM_OVERFLOW_WRAP, "saturate", GPUSUM_OVERFLOW_SATURATE)
-              : NULL;
+              : nullptr;
     return !PyModule_AddObjectRef(module, "ELEMENTS", names) &&
            !PyModule_AddObjectRef(module, "OVERFLOWS", modes) &&
            !PyModule_AddStringConstant(module, "VERSION", GPUSUM_VERSION) &&
@@ -37,5 +37,5 @@ PyMODINIT_FUNC PyInit__native(void)
                 !PyModule_AddFunctions(module, client_functions) &&
                 !PyModule_AddFunctions(module, sum_functions) &&
                 !PyModule_AddFunctions(module, total_functions);
-    return made ? Py_NewRef(module) : NULL;
+    return made ? Py_NewRef(module) : nullptr;
 }

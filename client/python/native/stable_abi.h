@@ -14,7 +14,7 @@ static inline void drop_reference(PyObject **object)
 }
 
 /* Marks a variable whose reference is dropped at the end of its scope. */
-#define OWNED __attribute__((cleanup(drop_reference), unused))
+#define OWNED [[gnu::cleanup(drop_reference), maybe_unused]]
 
 /* Hands `item` to a new tuple. If making the item failed, it drops the tuple and leaves NULL. */
 static inline void fill_tuple(PyObject **tuple, Py_ssize_t index, PyObject *item)

@@ -50,7 +50,7 @@ static bool set_result(gpusum_job *job, const struct array *first, const struct 
 static bool read_job(PyObject *description, gpusum_job *job)
 {
     PyObject *operands, *weights;
-    struct array *out, *first, *array = NULL;
+    struct array *out, *first, *array = nullptr;
     int mean;
     *job = (gpusum_job){0};
     if (!PyArg_ParseTuple(description, "O!O!Opi", &PyTuple_Type, &operands, array_type, &out,
@@ -60,7 +60,7 @@ static bool read_job(PyObject *description, gpusum_job *job)
         return false;
     job->mean = mean;
     job->operand_count = PyTuple_Size(operands);
-    job->weights = array ? array->memory.buf : NULL;
+    job->weights = array ? array->memory.buf : nullptr;
     if (array && (size_t)array->memory.len != job->operand_count * sizeof *job->weights)
         return REFUSE(invalid_error, "give one weight for each of the %zu operands",
                       job->operand_count);
@@ -87,7 +87,7 @@ FUNCTION(sum)
     gpusum_job job;
     if (!PyArg_ParseTuple(args, "O&O", to_client, &client, &description) ||
         !read_job(description, &job))
-        return NULL;
+        return nullptr;
     gpusum_error err;
     WITHOUT_GIL(gpusum_sum(client->pointer, &job, &err));
     PyMem_Free((void *)job.operands);
@@ -111,7 +111,7 @@ FUNCTION(submit)
     struct handle *client;
     PyObject *holders;
     if (!PyArg_ParseTuple(args, "O&O!", to_client, &client, &PyTuple_Type, &holders))
-        return NULL;
+        return nullptr;
     size_t count = PyTuple_Size(holders), read = 0;
     gpusum_job *jobs = PyMem_Calloc(count, sizeof *jobs);
     if (!jobs)
@@ -125,7 +125,7 @@ FUNCTION(submit)
     while (read--)
         PyMem_Free((void *)jobs[read].operands);
     PyMem_Free(jobs);
-    return submitted ? Py_NewRef(Py_None) : NULL;
+    return submitted ? Py_NewRef(Py_None) : nullptr;
 }
 
 /* Groups. */
@@ -149,7 +149,7 @@ FUNCTION(join)
     int rank, size;
     if (!PyArg_ParseTuple(args, "O&sii", to_client, &client, &name, &rank, &size) ||
         !(group = handle_new(&group_kind, client)))
-        return NULL;
+        return nullptr;
     gpusum_error err;
     WITHOUT_GIL(gpusum_group_join(client->pointer, name, rank, size,
                                   (gpusum_group **)&group->pointer, &err));
@@ -165,7 +165,7 @@ FUNCTION(all_reduce)
     if (!PyArg_ParseTuple(args, "O&O!pi", to_group, &group, array_type, &array, &mean,
                           &job.overflow) ||
         !set_result(&job, array, array))
-        return NULL;
+        return nullptr;
     job.a = job.out;
     job.mean = mean;
     gpusum_error err;
@@ -174,9 +174,9 @@ FUNCTION(all_reduce)
 }
 
 PyMethodDef sum_functions[] = {
-    {"sum", sum, METH_VARARGS, NULL},
-    {"submit", submit, METH_VARARGS, NULL},
-    {"join", join, METH_VARARGS, NULL},
-    {"all_reduce", all_reduce, METH_VARARGS, NULL},
+    {"sum", sum, METH_VARARGS, nullptr},
+    {"submit", submit, METH_VARARGS, nullptr},
+    {"join", join, METH_VARARGS, nullptr},
+    {"all_reduce", all_reduce, METH_VARARGS, nullptr},
     {0},
 };

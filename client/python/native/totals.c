@@ -33,7 +33,7 @@ FUNCTION(open_total)
     int creates;
     if (!PyArg_ParseTuple(args, "O&sp", to_client, &client, &name, &creates) ||
         !(total = handle_new(&total_kind, client)))
-        return NULL;
+        return nullptr;
     gpusum_error err;
     WITHOUT_GIL((creates ? gpusum_total_create : gpusum_total_open)(
         client->pointer, name, (gpusum_total **)&total->pointer, &err));
@@ -45,7 +45,7 @@ FUNCTION(drop_total)
     struct handle *client;
     const char *name;
     if (!PyArg_ParseTuple(args, "O&s", to_client, &client, &name))
-        return NULL;
+        return nullptr;
     gpusum_error err;
     WITHOUT_GIL(gpusum_total_drop(client->pointer, name, &err));
     return none_or_raise(&err);
@@ -89,7 +89,7 @@ static bool read_push(PyObject *description, gpusum_push *push, double *weight)
         return PyErr_NoMemory();
     size_t named = PyTuple_Size(names);
     for (size_t i = 0; i < push->tensor_count; i++) {
-        PyObject *name = i < named ? PyTuple_GetItem(names, i) : NULL;
+        PyObject *name = i < named ? PyTuple_GetItem(names, i) : nullptr;
         if (!read_tensor(name, PyTuple_GetItem(arrays, i), &tensors[i], &push->gpu)) {
             PyMem_Free(tensors);
             return false;
@@ -107,7 +107,7 @@ FUNCTION(push)
     double weight;
     if (!PyArg_ParseTuple(args, "O&O", to_total, &total, &description) ||
         !read_push(description, &request, &weight))
-        return NULL;
+        return nullptr;
     gpusum_error err;
     WITHOUT_GIL(gpusum_total_push(total->pointer, &request, &err));
     PyMem_Free((void *)request.tensors);
@@ -123,7 +123,7 @@ FUNCTION(submit_push)
     double weight;
     if (!PyArg_ParseTuple(args, "O&O", to_total, &total, &holder) ||
         !(description = PyTuple_GetItem(holder, 0)) || !read_push(description, &request, &weight))
-        return NULL;
+        return nullptr;
     request.tag = (uintptr_t)Py_NewRef(holder);
     gpusum_error err;
     WITHOUT_GIL(gpusum_total_submit(total->pointer, &request, 1, &err));
@@ -152,7 +152,7 @@ static PyObject *describe_snapshot(PyObject *handle, bool deferred)
     PyObject *tensors = PyTuple_New(snapshot->tensor_count);
     for (size_t i = 0; tensors && i < snapshot->tensor_count; i++)
         fill_tuple(&tensors, i, describe_tensor(&snapshot->tensors[i], deferred));
-    PyObject *names = tensors ? PyTuple_New(snapshot->contributor_count) : NULL;
+    PyObject *names = tensors ? PyTuple_New(snapshot->contributor_count) : nullptr;
     for (size_t i = 0; names && i < snapshot->contributor_count; i++)
         fill_tuple(&names, i, PyUnicode_FromString(snapshot->contributors[i]));
     return Py_BuildValue("ONKdN", deferred ? Py_None : handle, tensors,
@@ -166,7 +166,7 @@ static bool read_snapshot(gpusum_snapshot *snapshot, PyObject *allocate)
     const struct array *array = as_array(room);
     if (!array)
         return false;
-    const gpusum_gpu *gpu = NULL;
+    const gpusum_gpu *gpu = nullptr;
     note_if_on_gpu(array, &gpu);
     gpusum_error err;
     WITHOUT_GIL(
@@ -182,8 +182,8 @@ FUNCTION(pull)
     gpusum_pull how = {0};
     if (!PyArg_ParseTuple(args, "O&pildO", to_total, &total, &mean, &element, &how.wait,
                           &how.deadline, &allocate) ||
-        !(snapshot = handle_new(&snapshot_kind, NULL)))
-        return NULL;
+        !(snapshot = handle_new(&snapshot_kind, nullptr)))
+        return nullptr;
     how.mean = mean;
     how.deferred = allocate != Py_None;
     how.out_type = element >= 0 && element < ELEMENT_COUNT ? elements[element].type : 0;
@@ -192,15 +192,15 @@ FUNCTION(pull)
         gpusum_total_pull(total->pointer, &how, (gpusum_snapshot **)&snapshot->pointer, &err));
     OWNED PyObject *handle = handle_or_raise(snapshot, &err);
     if (!handle || (how.deferred && !read_snapshot(snapshot->pointer, allocate)))
-        return NULL;
+        return nullptr;
     return describe_snapshot(handle, how.deferred);
 }
 
 PyMethodDef total_functions[] = {
-    {"open_total", open_total, METH_VARARGS, NULL},
-    {"drop_total", drop_total, METH_VARARGS, NULL},
-    {"push", push, METH_VARARGS, NULL},
-    {"submit_push", submit_push, METH_VARARGS, NULL},
-    {"pull", pull, METH_VARARGS, NULL},
+    {"open_total", open_total, METH_VARARGS, nullptr},
+    {"drop_total", drop_total, METH_VARARGS, nullptr},
+    {"push", push, METH_VARARGS, nullptr},
+    {"submit_push", submit_push, METH_VARARGS, nullptr},
+    {"pull", pull, METH_VARARGS, nullptr},
     {0},
 };

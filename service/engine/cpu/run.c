@@ -10,17 +10,15 @@
 #include "service/engine/store.h"
 
 /* In bytes of operands and result. */
-#define LEAST_PIECE (768 * KIB)
-#define MOST_PIECE (6 * MIB)
+constexpr size_t LEAST_PIECE = 768 * KIB;
+constexpr size_t MOST_PIECE = 6 * MIB;
 
 /* A shared result this large has left the caches before its client reads it. */
-#define STREAM_FROM (8 * MIB)
+constexpr size_t STREAM_FROM = 8 * MIB;
 
 static gpusum_status open_setup(struct device_setup **setup, const struct device *device,
-                                const struct pipeline_config *config, unsigned threads,
-                                gpusum_error *err)
+                                const struct pipeline_config *, unsigned threads, gpusum_error *err)
 {
-    (void)config;
     *setup = malloc(sizeof **setup);
     if (!*setup)
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
@@ -35,9 +33,8 @@ static void close_setup(struct device_setup *setup)
     free(setup);
 }
 
-static uint64_t capacity(const struct device_setup *setup, const struct task *task)
+static uint64_t capacity(const struct device_setup *, const struct task *task)
 {
-    (void)setup;
     return roundup(MOST_PIECE / task_element_bytes(task), 4096);
 }
 
@@ -76,10 +73,8 @@ void cpu_run_piece(struct piece *piece)
         memcpy(piece_start(piece, &task->out), piece_start(piece, task->operands), piece->count);
 }
 
-static gpusum_status run(struct device_setup *setup, unsigned thread, struct piece *piece,
-                         gpusum_error *err)
+static gpusum_status run(struct device_setup *setup, unsigned, struct piece *piece, gpusum_error *)
 {
-    (void)thread, (void)err;
     struct device_counters *counters = setup->device->counters;
     nanos start = clock_now();
     counters->busy_slots++;

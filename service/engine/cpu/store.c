@@ -27,26 +27,22 @@ static void close_store(struct store *store)
     free(self_of(store));
 }
 
-static gpusum_status allocate(struct store *store, size_t size, char **data, gpusum_error *err)
+static gpusum_status allocate(struct store *, size_t size, char **data, gpusum_error *err)
 {
-    (void)store;
-    *data = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    *data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (*data == MAP_FAILED)
         return FAIL(err, GPUSUM_LIMIT, "the host has no room for %zu bytes: %m", size);
     madvise(*data, size, MADV_HUGEPAGE);
     return GPUSUM_OK;
 }
 
-static void release(struct store *store, char *data, size_t size)
+static void release(struct store *, char *data, size_t size)
 {
-    (void)store;
     munmap(data, size);
 }
 
-static gpusum_status get(struct store *store, void *to, const char *from, size_t size,
-                         gpusum_error *err)
+static gpusum_status get(struct store *, void *to, const char *from, size_t size, gpusum_error *)
 {
-    (void)store, (void)err;
     if (size)
         memcpy(to, from, size);
     return GPUSUM_OK;
@@ -64,9 +60,8 @@ static void note_finished(struct task *task)
 }
 
 static gpusum_status run(struct store *store, const struct pass *pass, uint64_t *first_bad,
-                         gpusum_error *err)
+                         gpusum_error *)
 {
-    (void)err;
     struct cpu_store *self = self_of(store);
     self->task = (struct task){.count = pass_length(pass),
                                .kind = TASK_PASS,

@@ -14,54 +14,50 @@ gpusum_status gpu_count(struct gpu_census *census, gpusum_error *err)
     return error_clear(err);
 }
 
-/* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
-gpusum_status gpu_describe(int gpu, char *name, size_t size, size_t *memory, gpusum_error *err)
+gpusum_status gpu_describe(int, char *, size_t, size_t *, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
 
-gpusum_status gpu_print_facts(int gpu, FILE *file, gpusum_error *err)
+gpusum_status gpu_print_facts(int, FILE *, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
 
-gpusum_status gpu_check(int gpu, gpusum_error *err)
+gpusum_status gpu_check(int, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
 
-void gpu_release(int gpu)
+void gpu_release(int)
 {
 }
 
-gpusum_status gpu_pin(int gpu, void *data, size_t size, gpusum_error *err)
+gpusum_status gpu_pin(int, void *, size_t, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
 
-gpusum_status gpu_unpin(int gpu, void *data, size_t size, gpusum_error *err)
+gpusum_status gpu_unpin(int, void *, size_t, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
 
-gpusum_status gpu_uuid(int gpu, unsigned char *uuid, gpusum_error *err)
+gpusum_status gpu_uuid(int, unsigned char *, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
 
-gpusum_status gpu_lend(int gpu, size_t size, char **data, int *fd, gpusum_error *err)
+gpusum_status gpu_lend(int, size_t, char **, int *, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
 
-void gpu_take_back(int gpu, char *data, size_t size)
+void gpu_take_back(int, char *, size_t)
 {
 }
 
-gpusum_status gpu_link_limit(int gpu, double *rate, gpusum_error *err)
+gpusum_status gpu_link_limit(int, double *, gpusum_error *err)
 {
     return FAIL(err, GPUSUM_DEVICE, WHY);
 }
-/* NOLINTEND(misc-unused-parameters,readability-non-const-parameter) */

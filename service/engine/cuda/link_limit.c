@@ -5,8 +5,8 @@
 #include "common/util.h"
 #include "service/engine/cuda/check.h"
 
-#define COPY (32 * MIB)
-#define DURATION (300 * MILLISECOND)
+constexpr size_t COPY = 32 * MIB;
+constexpr nanos DURATION = 300 * MILLISECOND;
 enum { COPIES_OUT = 8 };
 
 struct probe {

@@ -1,14 +1,12 @@
 #include "service/engine/cuda/pinning.h"
 
-#include <stdbool.h>
-
 #include "common/util.h"
 #include "service/engine/gpu.h"
 
-#define SLICE (64 * MIB)
+constexpr size_t SLICE = 64 * MIB;
 
 /* A copy engine takes about 5 us to start each copy, which is much for a shorter one. */
-#define KERNEL_COPIES_UP_TO (512 * KIB)
+constexpr size_t KERNEL_COPIES_UP_TO = 512 * KIB;
 
 /* CUDA's lock is not fair: without a pause, the threads that wait for it would never get it. */
 enum { PAUSE_US = 200 };
@@ -28,7 +26,7 @@ gpusum_status gpu_pin(int gpu, void *data, size_t size, gpusum_error *err)
             usleep(PAUSE_US);
         cudaError_t code = cudaHostRegister(at, slice_from(at, end), cudaHostRegisterPortable);
         if (cuda_check(code, "cudaHostRegister", err)) {
-            gpu_unpin(gpu, start, (size_t)(at - start), NULL);
+            gpu_unpin(gpu, start, (size_t)(at - start), nullptr);
             /* Only the error of a GPU that has failed outlasts being read. */
             cudaGetLastError();
             return err->status = cudaGetLastError() ? GPUSUM_DEVICE : GPUSUM_LIMIT;
@@ -66,7 +64,7 @@ char *pinned_for_kernel(char *data, size_t size)
     void *address;
     bool usable = slice_from(data, data + size) == size &&
                   cudaHostGetDevicePointer(&address, data, 0) == cudaSuccess;
-    return usable ? address : NULL;
+    return usable ? address : nullptr;
 }
 
 /* Points a copy's host end at where a kernel finds it, if a kernel is to do the copy. */

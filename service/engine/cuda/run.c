@@ -11,19 +11,19 @@
 
 /* Sleeping on an event costs 40 us, which is much for a small piece. This covers any piece of a
  * task that is too small to be cut, and the last piece of any other. */
-#define SPIN_UP_TO (9 * MIB / 2)
+constexpr size_t SPIN_UP_TO = 9 * MIB / 2;
 enum { SPIN_WITH_PIECES = 4 };
 
 /* A kernel can read and write pinned memory itself, which saves three copies' start-up, and
  * overlaps the link's two directions within one piece. But it moves less than copies that follow
  * each other without a gap. So it serves only tasks up to this size, on a GPU that has little else
  * to do. */
-#define DIRECT_UP_TO (24 * MIB)
+constexpr size_t DIRECT_UP_TO = 24 * MIB;
 enum { DIRECT_WITH_PIECES = 2, DIRECT_ALIGNMENT = 16 };
 
 /* A piece that stays on the GPU needs no buffer. It is cut only so that other clients get their
  * turn, which at this size comes within a millisecond or so. */
-#define MOST_ON_GPU GIB
+constexpr size_t MOST_ON_GPU = GIB;
 
 /* A piece on its way. */
 struct piece_run {

@@ -6,16 +6,16 @@
 #include "service/engine/store.h"
 
 /* In bytes of operands and result. Shorter copies leave the link idle between them. */
-#define LEAST_PIECE (3 * MIB)
+constexpr size_t LEAST_PIECE = 3 * MIB;
 
 /* Room for eight operands of the default slot_size, so each copy is as long as a pair's. */
-#define ROOMY_SLOT_IN (64 * MIB)
+constexpr size_t ROOMY_SLOT_IN = 64 * MIB;
 
 /* The sockets, not the link, limit staged pieces: larger ones would only pin more memory. */
-#define MOST_STAGED (4 * MIB)
+constexpr size_t MOST_STAGED = 4 * MIB;
 
 /* Twice this has aligned room for the most operands that a sum may have. */
-#define LEAST_STAGED ((size_t)GPUSUM_MAX_OPERANDS * OPERAND_ALIGNMENT / 2)
+constexpr size_t LEAST_STAGED = (size_t)GPUSUM_MAX_OPERANDS * OPERAND_ALIGNMENT / 2;
 
 static gpusum_status open_slot(const struct gpu_setup *gpu, struct slot *slot, gpusum_error *err)
 {
@@ -151,9 +151,9 @@ static gpusum_status open_setup(struct device_setup **setup, const struct device
         free_setup(gpu);
         return FAIL(err, GPUSUM_SYSTEM, "out of memory");
     }
-    pthread_mutex_init(&gpu->anchor.lock, NULL);
+    pthread_mutex_init(&gpu->anchor.lock, nullptr);
     for (unsigned i = 0; i < gpu->slot_count; i++)
-        pthread_mutex_init(&gpu->slots[i].enqueuing, NULL);
+        pthread_mutex_init(&gpu->slots[i].enqueuing, nullptr);
     device->counters->slots += gpu->slot_count;
     device->counters->pinned += threads * staging_size(gpu);
 

@@ -9,7 +9,7 @@
 #include "service/engine/cuda/check.h"
 
 /* Between two looks at a stream that has outlasted a spin. */
-#define NAP (50 * MICROSECOND)
+constexpr nanos NAP = 50 * MICROSECOND;
 
 struct pinned {
     char bytes[2 * MIB]; /* on their way to or from ordinary memory */
@@ -162,17 +162,16 @@ static gpusum_status allocate(struct store *store, size_t size, char **data, gpu
 }
 
 /* A GPU that has failed may still be using the memory. */
-static void release(struct store *store, char *data, size_t size)
+static void release(struct store *store, char *data, size_t)
 {
-    (void)size;
-    if (!begin(self_of(store), NULL))
+    if (!begin(self_of(store), nullptr))
         cudaFree(data);
 }
 
 static void close_store(struct store *store)
 {
     struct gpu_store *self = self_of(store);
-    if (!begin(self, NULL)) {
+    if (!begin(self, nullptr)) {
         if (self->done)
             cudaEventDestroy(self->done);
         if (self->stream)

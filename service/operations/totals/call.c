@@ -64,7 +64,7 @@ gpusum_status call_answer(struct total_call *call, const struct wire_facts *fact
     if (facts)
         arrays_answer_with(&call->arrays, (struct reply){.body = facts, .size = sizeof *facts});
     else
-        arrays_answer(&call->arrays, NULL);
+        arrays_answer(&call->arrays, nullptr);
     free(call);
     return GPUSUM_OK;
 }

@@ -38,7 +38,7 @@ gpusum_status serve_create(struct total_call *call, gpusum_error *err)
 /* With no name it only tells which worker this is. */
 gpusum_status serve_find(struct total_call *call, gpusum_error *err)
 {
-    struct total *total = NULL;
+    struct total *total = nullptr;
     if (call->wire.name[0] && call_find_total(call, &total, err))
         return err->status;
     return answer(call, total);
@@ -48,10 +48,10 @@ gpusum_status serve_drop(struct total_call *call, gpusum_error *err)
 {
     struct total *total;
     if (call_find_total(call, &total, err) == GPUSUM_MISSING)
-        return call->wire.again ? answer(call, NULL) : GPUSUM_MISSING;
+        return call->wire.again ? answer(call, nullptr) : GPUSUM_MISSING;
     transfers_end(total);
     totals_drop(&call->thread->totals, total);
     call->thread->changed = true;
     log_limited(LOG_LEVEL_INFO, "dropped total '%s'", call->wire.name);
-    return answer(call, NULL);
+    return answer(call, nullptr);
 }

@@ -69,11 +69,10 @@ gpusum_status serve_read(struct total_call *call, gpusum_error *err)
 }
 
 /* The buffer was left alone during the copy, even if the pull has ended. */
-gpusum_status pull_copied(struct total_call *call, gpusum_error *err)
+gpusum_status pull_copied(struct total_call *call, gpusum_error *)
 {
-    (void)err;
     transfer_copied(call);
-    return call_answer(call, NULL);
+    return call_answer(call, nullptr);
 }
 
 gpusum_status serve_end(struct total_call *call, gpusum_error *err)

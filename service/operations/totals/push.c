@@ -7,7 +7,7 @@
 #include "service/totals/fold.h"
 
 /* How long a request that says its age may itself have been on its way. */
-#define LONGEST_TRANSIT (10 * SECOND)
+constexpr nanos LONGEST_TRANSIT = 10 * SECOND;
 
 /* Where a push stands. */
 struct standing {
@@ -64,7 +64,7 @@ static gpusum_status read_layout(const struct total_call *call, struct layout *l
         return FAIL(err, GPUSUM_INVALID, "an array of over %d axes needs a layout", WIRE_PUSH_RANK);
     const gpusum_tensor array = {
         .type = call->spec.type, .rank = call->wire.rank, .shape = call->wire.shape};
-    if (layout_make(layout, &array, 1, NULL, err))
+    if (layout_make(layout, &array, 1, nullptr, err))
         return err->status;
     if (layout_scalars(layout->tensors) != call->count)
         return FAIL(err, GPUSUM_INVALID,
@@ -175,7 +175,7 @@ gpusum_status serve_write(struct total_call *call, gpusum_error *err)
         return GPUSUM_INVALID;
     struct range range = range_of(call);
     if (ranges_first_gap(&transfer->written, range.start) >= range.end)
-        return call_answer(call, NULL);
+        return call_answer(call, nullptr);
     LIST_EACH (struct total_call, other, &transfer->copies, in_transfer)
         if (range_of(other).start < range.end && range.start < range_of(other).end)
             return FAIL(err, GPUSUM_BUSY, "these bytes are being written");
@@ -205,7 +205,7 @@ gpusum_status push_copied(struct total_call *call, gpusum_error *err)
     if (!ranges_add(&transfer->written, range_of(call)))
         return FAIL(err, GPUSUM_BUSY, "too many of its writes have gaps between them");
     if (call->operation == WIRE_WRITE)
-        return call_answer(call, NULL);
+        return call_answer(call, nullptr);
     make_ready(transfer);
     return GPUSUM_WAITING;
 }
@@ -237,7 +237,7 @@ gpusum_status serve_commit(struct total_call *call, gpusum_error *err)
 gpusum_status push_fold(struct transfer *transfer, gpusum_error *err)
 {
     struct total *total = transfer->total;
-    struct receipt *receipt = transfer->spoilt ? NULL
+    struct receipt *receipt = transfer->spoilt ? nullptr
                                                : receipts_note(&total->receipts, transfer->sender,
                                                                transfer->sequence, clock_wall());
     gpusum_status status = receipt ? fold_push(total, &transfer->staged, err) : GPUSUM_OK;

@@ -32,7 +32,7 @@ bool ranges_add(struct ranges *ranges, struct range range)
     if (first == last) { /* it touches none */
         struct range *items = ranges->count < MOST_RANGES
                                   ? reallocarray(ranges->items, ranges->count + 1, sizeof range)
-                                  : NULL;
+                                  : nullptr;
         if (!items)
             return false;
         ranges->items = items;

@@ -2,7 +2,6 @@
 #ifndef SERVICE_OPERATIONS_TOTALS_RANGES_H
 #define SERVICE_OPERATIONS_TOTALS_RANGES_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

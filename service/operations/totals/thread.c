@@ -4,7 +4,7 @@
 #include "service/operations/totals/transfer.h"
 
 /* How often it looks for silent clients and unwanted spares, while there may be any. */
-#define SWEEP (100 * MILLISECOND)
+constexpr nanos SWEEP = 100 * MILLISECOND;
 
 static const gpusum_error stopping = {GPUSUM_DRAINING, .message = "the worker is stopping"};
 
@@ -120,7 +120,7 @@ static void try_waiting_again(struct totals_thread *thread)
     list_splice(&thread->to_try, &thread->waiting);
     thread->totals.commons.stats->waiting = 0;
     thread->changed = false;
-    thread->short_of_room = NULL;
+    thread->short_of_room = nullptr;
     thread->due = NEVER;
 }
 
@@ -195,7 +195,7 @@ static void *run(void *thread)
 {
     serve(thread);
     refuse_all(thread);
-    return NULL;
+    return nullptr;
 }
 
 gpusum_status totals_thread_open(struct totals_thread *thread, struct operations *operations,
@@ -237,7 +237,7 @@ bool totals_thread_stop(struct totals_thread *thread, nanos patience)
     pthread_mutex_unlock(&thread->lock);
     nanos until = patience == NEVER ? 0 : clock_wall() + patience;
     const struct timespec deadline = {until / SECOND, until % SECOND};
-    thread->running = pthread_timedjoin_np(thread->id, NULL, until ? &deadline : NULL) != 0;
+    thread->running = pthread_timedjoin_np(thread->id, nullptr, until ? &deadline : nullptr) != 0;
     return !thread->running;
 }
 

@@ -11,10 +11,10 @@ enum { MOST_AT_ONCE = 16 };
 
 /* Copies this long share one turn on the device. So they end one after another, and each push is
  * folded while the next is copied. */
-#define LONG_COPY (16 * MIB)
+constexpr size_t LONG_COPY = 16 * MIB;
 
 /* While others wait, a client that has no connection left is given this long to make one. */
-#define GONE_AFTER SECOND
+constexpr nanos GONE_AFTER = SECOND;
 
 static bool is_for_pull(const struct total_call *call)
 {
@@ -29,7 +29,7 @@ static struct totals_stats *stats_of(const struct totals_thread *thread)
 gpusum_status transfer_find(const struct total_call *call, struct total *total,
                             struct transfer **found, gpusum_error *err)
 {
-    *found = NULL;
+    *found = nullptr;
     LIST_EACH (struct transfer, transfer, &total->transfers, link) {
         if (transfer->sender != call->wire.sender)
             continue;
@@ -148,7 +148,7 @@ static void free_transfer(struct transfer *transfer)
 bool transfer_copied(struct total_call *call)
 {
     struct transfer *transfer = call->transfer;
-    call->transfer = NULL;
+    call->transfer = nullptr;
     list_remove(&call->in_transfer);
     transfer->active_at = clock_now();
     if (transfer->total)
@@ -161,7 +161,7 @@ bool transfer_copied(struct total_call *call)
 void transfer_end(struct transfer *transfer)
 {
     struct total *total = transfer->total;
-    transfer->total = NULL;
+    transfer->total = nullptr;
     transfer->thread->changed = true;
     list_remove(&transfer->in_ready);
     list_remove(&transfer->link);

@@ -11,7 +11,7 @@
 
 /* A channel gives way once it has been idle for this long. Opening one takes milliseconds, so
  * clients that work in turns must not push each other out each time. */
-#define IDLE_ENOUGH (10 * SECOND)
+constexpr nanos IDLE_ENOUGH = 10 * SECOND;
 
 /* The request in one mailbox. */
 struct mailbox_request {
@@ -53,9 +53,8 @@ static bool is_settled(const struct channel *channel)
 
 /* What the operations call. */
 
-static char *result_room(struct request *request, size_t size)
+static char *result_room(struct request *request, size_t)
 {
-    (void)size;
     return CONTAINER_OF(request, struct mailbox_request, request)->result;
 }
 
@@ -138,7 +137,7 @@ static void take_request(struct channel *channel, unsigned index)
     request->unanswered = true;
     atomic_store_explicit(&channel->active_at, clock_now(), memory_order_relaxed);
     gpusum_error err;
-    copy->result = NULL;
+    copy->result = nullptr;
     gpusum_status status = channel_read_request(channel->memory, index, copy, &err);
     request->id = copy->wire.id;
     request->result = copy->result;
@@ -205,7 +204,7 @@ static gpusum_status make_room(struct channels *channels, const struct client *n
         return FAIL(err, GPUSUM_DRAINING, "the worker is stopping");
     if (stats->channels.used < stats->channels.limit)
         return GPUSUM_OK;
-    struct channel *idlest = NULL;
+    struct channel *idlest = nullptr;
     nanos now = clock_now();
     LIST_EACH (struct channel, channel, &channels->open, link)
         if (gives_way(channel, newcomer, now) &&
@@ -306,8 +305,8 @@ gpusum_status channel_open(struct channel **opened, struct channels *channels, i
     channel->socket = socket;
     channel->size.limit = roundup(sizeof *channel->memory, (size_t)getpagesize());
     channel->active_at = clock_now();
-    pthread_mutex_init(&channel->replying, NULL);
-    pthread_cond_init(&channel->answered, NULL);
+    pthread_mutex_init(&channel->replying, nullptr);
+    pthread_cond_init(&channel->answered, nullptr);
     if (add(channels, channel, err)) {
         clients_leave(clients, channel->client);
         free(channel);

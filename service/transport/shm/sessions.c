@@ -18,7 +18,7 @@ enum { MOST_SILENT = 128 };
 
 enum { MOST_BLOCKS = 4096, DESCRIPTORS_A_SESSION = 2 };
 
-#define WAIT_FOR_ROOM (5 * SECOND)
+constexpr nanos WAIT_FOR_ROOM = 5 * SECOND;
 
 struct session {
     struct sessions *sessions;
@@ -60,8 +60,8 @@ static bool watch(const struct sessions *sessions, int fd, struct session *sessi
 
 static void unwatch(struct session *session)
 {
-    epoll_ctl(session->sessions->epoll, EPOLL_CTL_DEL, session->socket, NULL);
-    epoll_ctl(session->sessions->epoll, EPOLL_CTL_DEL, session->process, NULL);
+    epoll_ctl(session->sessions->epoll, EPOLL_CTL_DEL, session->socket, nullptr);
+    epoll_ctl(session->sessions->epoll, EPOLL_CTL_DEL, session->process, nullptr);
     list_remove(&session->link);
 }
 
@@ -111,7 +111,7 @@ static void *finish(void *arg)
     sessions->leaving -= leaving;
     pthread_cond_broadcast(&sessions->settled);
     pthread_mutex_unlock(&sessions->lock);
-    return NULL;
+    return nullptr;
 }
 
 /* Hands the session back to the watching thread. */
@@ -166,7 +166,7 @@ static void *attach(void *arg)
     bool told = answer(session, GPUSUM_OK, &session->block->token, sizeof session->block->token);
     close(session->memfd);
     session->memfd = -1;
-    return told && keep(session) ? NULL : finish(session);
+    return told && keep(session) ? nullptr : finish(session);
 }
 
 static void *run_channel(void *arg)
@@ -229,7 +229,7 @@ static gpusum_status read_packet(struct session *session, unsigned char *packet,
     }
     bool has_pass = size == WIRE_REQUEST_SIZE + WIRE_TOKEN_SIZE;
     struct wire_frame header = {packet, has_pass ? WIRE_REQUEST_SIZE : size};
-    gpusum_status status = wire_decode_request(&session->request, &header, 1, NULL, err);
+    gpusum_status status = wire_decode_request(&session->request, &header, 1, nullptr, err);
     if (!status && session->borrows &&
         (session->request.operation != SESSION_BLOCK || session->memfd >= 0))
         return FAIL(err, GPUSUM_INVALID,
@@ -311,7 +311,7 @@ static void accept_one(struct sessions *sessions, int listener, bool needs_pass)
 {
     if (listener < 0)
         return;
-    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    int fd = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK);
     if (fd < 0) {
         if (errno != EAGAIN)
             usleep(10000); /* out of descriptors: the listener stays readable, so do not spin */
@@ -352,7 +352,7 @@ static void *watch_all(void *arg)
         else
             accept_from_all(sessions);
     }
-    return NULL;
+    return nullptr;
 }
 
 static void free_sessions(struct sessions *sessions)
@@ -386,11 +386,12 @@ gpusum_status sessions_start(struct sessions **started, const struct transport_c
     list_init(&sessions->silent);
     list_init(&sessions->attached);
 
-    bool watching = watch(sessions, sessions->stop, NULL) &&
-                    (listeners->abstract_fd < 0 || watch(sessions, listeners->abstract_fd, NULL));
+    bool watching =
+        watch(sessions, sessions->stop, nullptr) &&
+        (listeners->abstract_fd < 0 || watch(sessions, listeners->abstract_fd, nullptr));
     for (size_t i = 0; watching && i < listeners->count; i++)
         if (listeners->items[i].share_fd >= 0)
-            watching = watch(sessions, listeners->items[i].share_fd, NULL);
+            watching = watch(sessions, listeners->items[i].share_fd, nullptr);
     gpusum_status status =
         watching ? thread_start(&sessions->thread, "sessions", watch_all, sessions, err)
                  : FAIL(err, GPUSUM_SYSTEM, "cannot watch for blocks: %m");
@@ -404,7 +405,7 @@ gpusum_status sessions_start(struct sessions **started, const struct transport_c
 void sessions_stop(struct sessions *sessions)
 {
     eventfd_write(sessions->stop, 1);
-    pthread_join(sessions->thread, NULL);
+    pthread_join(sessions->thread, nullptr);
     pthread_mutex_lock(&sessions->lock);
     while (sessions->working)
         pthread_cond_wait(&sessions->settled, &sessions->lock);

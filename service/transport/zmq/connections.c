@@ -12,15 +12,15 @@
 enum { CHECKS_A_TICK = 4, LEAST_SURPLUS = 8 };
 
 /* An admitted connection gives way to a newcomer once it has been idle for this long. */
-#define IDLE_ENOUGH (250 * MILLISECOND)
+constexpr nanos IDLE_ENOUGH = 250 * MILLISECOND;
 
 /* A connection past the limit has this long to make a request, and to read the refusal. */
-#define SURPLUS_LASTS SECOND
+constexpr nanos SURPLUS_LASTS = SECOND;
 
 struct connection *connections_find(const struct connections *connections, int fd)
 {
     bool open = fd >= 0 && fd < connections->size && connections->by_fd[fd].cookie;
-    return open ? &connections->by_fd[fd] : NULL;
+    return open ? &connections->by_fd[fd] : nullptr;
 }
 
 static void set_admitted(struct connections *connections, struct connection *connection, bool to)
@@ -202,7 +202,7 @@ static bool make_room(struct connections *connections, uint64_t client, nanos no
 static struct connection *find_same(const struct connections *connections, int fd, uint64_t cookie)
 {
     struct connection *connection = connections_find(connections, fd);
-    return connection && connection->cookie == cookie ? connection : NULL;
+    return connection && connection->cookie == cookie ? connection : nullptr;
 }
 
 bool connections_heard(struct connections *connections, int fd, uint64_t cookie, uint64_t client,

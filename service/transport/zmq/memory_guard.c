@@ -9,7 +9,7 @@
 #include "common/util.h"
 #include "service/config/memory_budget.h"
 
-#define TRIM_AFTER SECOND
+constexpr nanos TRIM_AFTER = SECOND;
 
 /* A sanitizer's own records would have innocent clients dropped. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)

@@ -8,7 +8,7 @@
 #include "common/sockets.h"
 
 /* A client still counts for the allowance while its next request may be on its way. */
-#define REMEMBER_FOR (5 * SECOND)
+constexpr nanos REMEMBER_FOR = 5 * SECOND;
 
 static int compare_ids(const void *left, const void *right)
 {
@@ -41,13 +41,13 @@ static struct peer *add(struct peers *peers, struct wire_frame id, uint64_t clie
 {
     struct peer *peer = calloc(1, sizeof *peer + id.size);
     if (!peer)
-        return NULL;
+        return nullptr;
     peer->id = (struct wire_frame){memcpy(peer->id_bytes, id.data, id.size), id.size};
     list_append(&peers->all, &peer->link);
     if (!tsearch(peer, &peers->by_id, compare_ids) ||
         !(peer->client = clients_join(peers->clients, client_number))) {
         forget(peers, peer);
-        return NULL;
+        return nullptr;
     }
     return peer;
 }

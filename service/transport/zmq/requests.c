@@ -51,9 +51,8 @@ static void reply_gone(struct peer *peer, zmq_msg_t *body, size_t charged)
     peer->replies_gone++;
 }
 
-static void take_back_body(void *data, void *hint)
+static void take_back_body(void *, void *hint)
 {
-    (void)data;
     struct lent_body *lent = hint;
     struct peer *peer = lent->peer;
     reply_gone(peer, &lent->body, lent->charged);
@@ -64,7 +63,7 @@ static void take_back_body(void *data, void *hint)
 static bool lend_body(struct zmq_request *self, size_t charged, zmq_msg_t *frame)
 {
     struct peer *peer = self->peer;
-    struct lent_body *lent = peer_has_moved(peer, self->cookie) ? NULL : malloc(sizeof *lent);
+    struct lent_body *lent = peer_has_moved(peer, self->cookie) ? nullptr : malloc(sizeof *lent);
     if (!lent) {
         reply_gone(peer, &self->body, charged);
         return false;
@@ -138,16 +137,15 @@ static char *result_room(struct request *request, size_t size)
         frame = &self->frames[self->frame_count - 1];
         if (zmq_msg_init_size(frame, size)) {
             zmq_msg_init(frame);
-            return NULL;
+            return nullptr;
         }
     }
     self->result = frame;
     return zmq_msg_data(frame);
 }
 
-static void release_shared(void *data, void *shared)
+static void release_shared(void *, void *shared)
 {
-    (void)data;
     shared_bytes_release(shared);
 }
 
@@ -225,7 +223,7 @@ static struct zmq_request *request_new(struct message *message, size_t operand_f
 {
     struct zmq_request *self = calloc(1, sizeof *self + (operand_frames + 1) * sizeof(zmq_msg_t));
     if (!self)
-        return NULL;
+        return nullptr;
     zmq_msg_init(&self->body);
     self->frame_count = operand_frames + 1;
     for (size_t i = 0; i < self->frame_count; i++)
@@ -257,7 +255,7 @@ void requests_take(struct requests *requests, struct message *message, nanos now
     bool has_arrays = !status && wire.data;
     size_t operand_frames = has_arrays ? (size_t)(message->views + message->count - wire.data) : 0;
     struct zmq_request *self = request_new(message, operand_frames);
-    struct peer *peer = self ? peers_find(requests->peers, message, wire.client) : NULL;
+    struct peer *peer = self ? peers_find(requests->peers, message, wire.client) : nullptr;
     if (!peer) {
         log_limited(LOG_LEVEL_ERROR, "dropped a request: out of memory");
         for (size_t i = 0; self && i < operand_frames; i++)

@@ -7,16 +7,16 @@
 #include "common/util.h"
 
 /* A drop gets this long to release its memory before the next, wider guess. */
-#define GUESS_TAKES (100 * MILLISECOND)
+constexpr nanos GUESS_TAKES = 100 * MILLISECOND;
 
 /* Clients that follow their allowance are spared for this long. */
-#define LAST_RESORT_AFTER (2 * SECOND)
+constexpr nanos LAST_RESORT_AFTER = 2 * SECOND;
 
 /* An empty frame has 2 bytes on the wire, and 64 in libzmq. */
 enum { MOST_INFLATION = 32 };
 
 /* Less than this is a handshake or an ordinary small request. */
-#define LEAST_GATHERED (64 * KIB)
+constexpr size_t LEAST_GATHERED = 64 * KIB;
 
 struct suspect {
     int fd;

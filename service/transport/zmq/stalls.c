@@ -2,7 +2,7 @@
 
 #include "common/sockets.h"
 
-#define SHORT_PATIENCE SECOND
+constexpr nanos SHORT_PATIENCE = SECOND;
 
 /* Errors and other text are not charged, so this many unread replies can fill memory unseen. */
 enum { FLOOD = 20000 };

@@ -10,11 +10,11 @@
 
 /* How often the watches run. They count ticks, not time, so a worker that was itself suspended does
  * not blame its clients. */
-#define TICK (50 * MILLISECOND)
+constexpr nanos TICK = 50 * MILLISECOND;
 
 /* Closing a socket that has unread input resets it, and the client loses the replies that it has
  * yet to read. So the worker leaves only after clients have been quiet for this long. */
-#define QUIET (200 * MILLISECOND)
+constexpr nanos QUIET = 200 * MILLISECOND;
 
 enum { MESSAGES_A_TURN = 32 };
 
@@ -95,7 +95,7 @@ static void *serve(void *arg)
         if (sources[FROM_MONITOR].revents || sources[FROM_THREADS].revents)
             self->active_at = now;
         if (self->stopping)
-            return NULL;
+            return nullptr;
         if (now >= self->tick_at)
             tick(self, now);
 
@@ -170,7 +170,7 @@ static bool stop(struct transport *transport)
     struct zmq_transport *self = CONTAINER_OF(transport, struct zmq_transport, transport);
     self->stopping = true;
     eventfd_write(self->requests.wake_fd, 1);
-    pthread_join(self->thread, NULL);
+    pthread_join(self->thread, nullptr);
     if (!peers_are_settled(&self->peers))
         return false;
     free_transport(self);

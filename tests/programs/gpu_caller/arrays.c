@@ -5,8 +5,8 @@
 
 gpusum_client *client;
 int device;
-_Thread_local gpusum_gpu gpu;
-_Thread_local unsigned thread_number;
+thread_local gpusum_gpu gpu;
+thread_local unsigned thread_number;
 
 void enter_gpu(void)
 {

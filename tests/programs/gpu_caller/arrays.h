@@ -23,9 +23,9 @@ struct array {
 
 extern gpusum_client *client;
 extern int device;
-extern _Thread_local gpusum_gpu gpu;
+extern thread_local gpusum_gpu gpu;
 /* Each thread has its own pattern, so that one cannot pass with the result of another. */
-extern _Thread_local unsigned thread_number;
+extern thread_local unsigned thread_number;
 
 /* Gives this thread the device's context, and a stream in `gpu`. */
 void enter_gpu(void);

@@ -14,15 +14,13 @@
 
 atomic_bool interrupted;
 
-static void interrupt(int signal)
+static void interrupt(int)
 {
-    (void)signal;
     interrupted = true;
 }
 
-static bool is_interrupted(void *context)
+static bool is_interrupted(void *)
 {
-    (void)context;
     return interrupted;
 }
 
@@ -32,9 +30,9 @@ static gpusum_options read_options(int argc, char **argv)
     for (int option; (option = getopt(argc, argv, "g:t:i")) != -1;) {
         CHECK(option != '?', "bad option");
         if (option == 'g')
-            device = (int)strtol(optarg, NULL, 10);
+            device = (int)strtol(optarg, nullptr, 10);
         else if (option == 't')
-            options.timeout = strtod(optarg, NULL);
+            options.timeout = strtod(optarg, nullptr);
         else
             options.interrupted = is_interrupted;
     }

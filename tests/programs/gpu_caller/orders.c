@@ -40,7 +40,7 @@ static void order_submit(gpusum_error *err)
 
 static void order_alloc(gpusum_error *err)
 {
-    gpusum_alloc_gpu(client, device, LARGE * sizeof(int32_t), &(void *){NULL}, err);
+    gpusum_alloc_gpu(client, device, LARGE * sizeof(int32_t), &(void *){nullptr}, err);
 }
 
 static void order_free(gpusum_error *err)
@@ -48,11 +48,10 @@ static void order_free(gpusum_error *err)
     gpusum_free(client, state.arrays[2].data, err);
 }
 
-static void order_close(gpusum_error *err)
+static void order_close(gpusum_error *)
 {
-    (void)err;
     gpusum_close(client);
-    client = NULL;
+    client = nullptr;
 }
 
 static void order_create(gpusum_error *err)
@@ -65,7 +64,7 @@ static void order_create(gpusum_error *err)
 static void order_push(gpusum_error *err)
 {
     fill(&state.arrays[0], PUSHED);
-    gpusum_tensor tensor = {NULL, GPUSUM_I32, .rank = 1, &(uint64_t){LARGE},
+    gpusum_tensor tensor = {nullptr, GPUSUM_I32, .rank = 1, &(uint64_t){LARGE},
                             .data = state.arrays[0].data};
     gpusum_total_push(state.total,
                       &(gpusum_push){.tensors = &tensor, .tensor_count = 1, .gpu = &gpu}, err);
@@ -104,13 +103,12 @@ static void order_all_reduce(gpusum_error *err)
 }
 
 /* The child is refused the parent's client, and lives until the input ends. */
-static void order_fork(gpusum_error *err)
+static void order_fork(gpusum_error *)
 {
-    (void)err;
     if (fork())
         return;
     EXPECT(GPUSUM_INVALID, gpusum_sum, client, &state.job);
-    EXPECT(GPUSUM_INVALID, gpusum_alloc_gpu, client, device, 1, &(void *){NULL});
+    EXPECT(GPUSUM_INVALID, gpusum_alloc_gpu, client, device, 1, &(void *){nullptr});
     EXPECT(GPUSUM_INVALID, gpusum_free, client, state.arrays[0].data);
     gpusum_close(client);
     poll(&(struct pollfd){STDIN_FILENO, .events = 0}, 1, -1);
@@ -136,8 +134,8 @@ void orders(char **arguments)
     state.job = doubling(&state.arrays[0], &state.arrays[2]);
     state.job.b = state.arrays[1].data;
     if (arguments[1]) {
-        state.rank = strtoul(arguments[1], NULL, 10);
-        state.size = strtoul(arguments[2], NULL, 10);
+        state.rank = strtoul(arguments[1], nullptr, 10);
+        state.size = strtoul(arguments[2], nullptr, 10);
     }
     for (char line[32]; fgets(line, sizeof line, stdin);) {
         size_t order = 0;

@@ -69,7 +69,7 @@ static void total_in(const char *places, size_t tensor_count, size_t count)
     for (size_t i = 0; i < 2; i++) {
         fill(&arrays[i], 3);
         shapes[i] = arrays[i].count;
-        tensors[i] = (gpusum_tensor){tensor_count == 1 ? NULL : &"ab"[i], GPUSUM_I32, .rank = 1,
+        tensors[i] = (gpusum_tensor){tensor_count == 1 ? nullptr : &"ab"[i], GPUSUM_I32, .rank = 1,
                                      &shapes[i], .data = arrays[i].data};
     }
     gpusum_push push = {.tensors = tensors, .tensor_count = tensor_count, .gpu = &gpu};
@@ -107,7 +107,7 @@ void totals(char **places)
  * reduced again once the test has had its turn. */
 void all_reduce(char **arguments)
 {
-    unsigned size = strlen(arguments[0]), rank = strtoul(arguments[1], NULL, 10);
+    unsigned size = strlen(arguments[0]), rank = strtoul(arguments[1], nullptr, 10);
     gpusum_group *group;
     OK(gpusum_group_join, client, arguments[0], rank, size, &group);
     for (size_t count = SMALL; count <= LARGE; count += LARGE - SMALL) {
@@ -127,20 +127,19 @@ void all_reduce(char **arguments)
 }
 
 /* For a worker whose limits.gpu_memory is 16 MiB. */
-void rules(char **arguments)
+void rules(char **)
 {
-    (void)arguments;
     for (int round = 0; round < 2; round++) {
         struct array block = new_array(GPU_BLOCK, LARGE);
         expect_values(&block, 0);
         fill(&block, 5);
-        EXPECT(GPUSUM_LIMIT, gpusum_alloc_gpu, client, 0, 8 * MIB, &(void *){NULL});
+        EXPECT(GPUSUM_LIMIT, gpusum_alloc_gpu, client, 0, 8 * MIB, &(void *){nullptr});
 
         gpusum_job job = doubling(&block, &block);
         job.count++;
         EXPECT(GPUSUM_INVALID, gpusum_sum, client, &job);
         job.count--;
-        job.gpu = NULL;
+        job.gpu = nullptr;
         EXPECT(GPUSUM_INVALID, gpusum_sum, client, &job);
 
         fill(&block, INT32_MAX / 1021);
@@ -150,14 +149,13 @@ void rules(char **arguments)
               err.message);
         free_array(&block);
     }
-    EXPECT(GPUSUM_SYSTEM, gpusum_alloc_gpu, client, 99, 1, &(void *){NULL});
+    EXPECT(GPUSUM_SYSTEM, gpusum_alloc_gpu, client, 99, 1, &(void *){nullptr});
     sum_in("ggg", LARGE, false); /* with no room for a scratch block */
 }
 
 /* Sums in a GPU block and in a scratch block, before and after the test has had its turn. */
-void twice(char **arguments)
+void twice(char **)
 {
-    (void)arguments;
     struct array block = new_array(GPU_BLOCK, LARGE), own = new_array(GPU, LARGE);
     fill(&block, 1);
     gpusum_job there = doubling(&block, &own), back = doubling(&own, &block);
@@ -204,7 +202,7 @@ static void *run_thread(void *arg)
             total_in(thread->places, 1 + round % 2, count);
     } while (!stopping);
     DRIVER(cuStreamDestroy, gpu.stream);
-    return NULL;
+    return nullptr;
 }
 
 /* The arguments are "sums" or "totals", and the places of each thread. The threads share the client
@@ -216,10 +214,10 @@ void threads(char **arguments)
     for (; arguments[count + 1]; count++) {
         all[count] = (struct thread){
             .number = count + 1, arguments[count + 1], strcmp(arguments[0], "totals") == 0};
-        CHECK(!pthread_create(&all[count].id, NULL, run_thread, &all[count]), "no thread");
+        CHECK(!pthread_create(&all[count].id, nullptr, run_thread, &all[count]), "no thread");
     }
     await_line("started");
     stopping = true;
     while (count--)
-        pthread_join(all[count].id, NULL);
+        pthread_join(all[count].id, nullptr);
 }

@@ -37,7 +37,7 @@ static gpusum_status open_channel(struct shm_connection *self, struct route *rou
     struct session_request request = {SESSION_CHANNEL, settings->client_number, .memfd = -1};
     void *memory;
     gpusum_status status;
-    if ((status = session_open(NULL, &route->contact, request, deadline, route->stop_fd, err)) ||
+    if ((status = session_open(nullptr, &route->contact, request, deadline, route->stop_fd, err)) ||
         (status = session_memory(sizeof *self->memory, &request.memfd, &memory, err)))
         return status;
     self->memory = memory;

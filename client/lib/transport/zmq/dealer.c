@@ -56,7 +56,7 @@ static gpusum_status look_up(const struct endpoint *endpoint, unsigned choice,
         chosen = chosen->ai_next;
 
     char host[NI_MAXHOST] = "";
-    getnameinfo(chosen->ai_addr, chosen->ai_addrlen, host, sizeof host, NULL, 0, NI_NUMERICHOST);
+    getnameinfo(chosen->ai_addr, chosen->ai_addrlen, host, sizeof host, nullptr, 0, NI_NUMERICHOST);
     memcpy(&target->address, chosen->ai_addr, chosen->ai_addrlen);
     snprintf(target->text, sizeof target->text,
              chosen->ai_family == AF_INET6 ? "tcp://[%s]:%s" : "tcp://%s:%s", host, endpoint->port);
@@ -97,9 +97,8 @@ static bool use_curve(void *socket, const struct settings *settings)
  * lock. A context that stays, and never starts a thread, keeps lanes from racing over that. */
 static void keep_a_context(void)
 {
-    static void *volatile kept;
+    [[maybe_unused]] static void *volatile kept;
     kept = zmq_ctx_new();
-    (void)kept;
 }
 
 /* libzmq aborts the process if it runs out of descriptors while it starts a context. */
@@ -121,7 +120,7 @@ static bool dial(struct dealer *dealer, const struct settings *settings,
     int64_t frame_limit = WIRE_MAX_FRAME + KIB;
     void *context = dealer->context = zmq_ctx_new();
     dealer->spare_fd = context ? eventfd(0, EFD_CLOEXEC) : -1;
-    void *socket = dealer->socket = context ? zmqx_socket(context, ZMQ_DEALER) : NULL;
+    void *socket = dealer->socket = context ? zmqx_socket(context, ZMQ_DEALER) : nullptr;
     return socket && dealer->spare_fd >= 0 && zmqx_set(socket, ZMQ_RECONNECT_IVL, NEVER_MS) &&
            zmqx_set(socket, ZMQ_IPV6, target->address.any.sa_family == AF_INET6) &&
            zmqx_keep_alive(socket) &&
@@ -183,7 +182,7 @@ bool dealer_finds_curve(const struct endpoint *endpoint, unsigned choice)
     enum { MECHANISM_AT = 12 };
     char greeting[MECHANISM_AT + sizeof "CURVE"];
     struct target target = {0};
-    if (find_target(endpoint, choice, &target, NULL))
+    if (find_target(endpoint, choice, &target, nullptr))
         return false;
     int fd = socket(target.address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     bool found = fd >= 0 &&

@@ -12,7 +12,7 @@
 #include "protocol/names.h"
 
 /* libzmq copies smaller frames into its batch anyway. */
-#define LEND_FROM (8 * KIB)
+constexpr size_t LEND_FROM = 8 * KIB;
 
 /* A worker hangs up without a word on a client that has its key wrong, but so does a dying one.
  * So only a run of those, before any worker has answered, is blamed on the key. */
@@ -62,15 +62,14 @@ static gpusum_status open_connection(struct connection **connection, struct rout
 
 /* Sending. A frame that libzmq refuses shows later, as the end of the connection. */
 
-static uint64_t capacity(const struct sum_spec *spec, struct framing framing)
+static uint64_t capacity(const struct sum_spec *spec, struct framing)
 {
-    (void)framing;
     return WIRE_MAX_FRAME / type_size(spec->out_type);
 }
 
 static struct pack_buffer *take_buffer(struct zmq_connection *self, size_t size)
 {
-    struct pack_buffer *buffer = NULL;
+    struct pack_buffer *buffer = nullptr;
     if (!list_empty(&self->spare_buffers)) {
         buffer = CONTAINER_OF(self->spare_buffers.prev, struct pack_buffer, link);
         list_remove(&buffer->link);
@@ -86,9 +85,8 @@ static struct pack_buffer *take_buffer(struct zmq_connection *self, size_t size)
     return buffer;
 }
 
-static void give_back(void *data, void *hint)
+static void give_back(void *, void *hint)
 {
-    (void)data;
     struct chunk *chunk = hint;
     chunk->lent--;
 }
@@ -143,14 +141,13 @@ static void send_operands(void *socket, struct chunk *chunk)
 }
 
 static gpusum_status send_request(struct connection *connection, const struct wire_request *request,
-                                  struct chunk *chunk, nanos deadline, gpusum_error *err)
+                                  struct chunk *chunk, nanos, gpusum_error *err)
 {
-    (void)deadline;
     struct zmq_connection *self = self_of(connection);
     void *socket = self->dealer.socket;
     const struct sum_spec *spec = &request->spec;
     if (chunk)
-        chunk->buffer = NULL;
+        chunk->buffer = nullptr;
     if (chunk && chunk_is_scattered(chunk) && gather(self, chunk, err))
         return err->status;
     unsigned char header[WIRE_REQUEST_SIZE];
