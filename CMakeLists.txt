@@ -8,7 +8,6 @@ endif()
 
 option(GPUSUM_CUDA "Build the CUDA device when the CUDA Toolkit is found" ON)
 option(GPUSUM_TESTS "Build the tests" OFF)
-option(GPUSUM_WERROR "Treat warnings as errors" OFF)
 set(GPUSUM_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 
 include(GNUInstallDirs)

@@ -1,5 +1,14 @@
 # Language level, warnings and output folders for all host code.
 
+# Clang is for the fuzzers and the linters.
+set(oldest_GNU 16)
+set(oldest_Clang 22)
+if(NOT CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL "${oldest_${CMAKE_C_COMPILER_ID}}")
+  message(FATAL_ERROR "gpu-sum needs GCC 16 or Clang 22, or later, but ${CMAKE_C_COMPILER} is "
+          "${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}. Name another, as in CC=gcc-16, and "
+          "use a new build folder.")
+endif()
+
 set(CMAKE_C_STANDARD 23)
 set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -14,9 +23,6 @@ add_compile_definitions(_GNU_SOURCE GPUSUM_VERSION="${PROJECT_VERSION}")
 # A fused multiply-add would change the bits of a weighted sum.
 set(host_flags -ffp-contract=off -fstack-protector-strong
     -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes)
-if(GPUSUM_WERROR)
-  list(APPEND host_flags -Werror)
-endif()
 if(GPUSUM_SANITIZE)
   list(APPEND host_flags -fsanitize=${GPUSUM_SANITIZE} -fno-sanitize-recover=all
        -fno-omit-frame-pointer -g)

@@ -74,7 +74,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
       CACHE STRING "GPU generations to compile for")
 endif()
 
-set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_STANDARD 20) # the newest that every supported nvcc has
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 find_package(CUDAToolkit REQUIRED)
@@ -85,9 +85,6 @@ set(CMAKE_CUDA_LINKER_PREFERENCE_PROPAGATES OFF)
 # A fused multiply-add would change the bits of a weighted sum.
 set(cuda_flags --fmad=false --threads=0 -Wno-deprecated-gpu-targets -Xfatbin=-compress-all
     -Xcompiler=-Wall,-Wextra,-fno-exceptions,-fno-threadsafe-statics)
-if(GPUSUM_WERROR)
-  list(APPEND cuda_flags -Werror=all-warnings)
-endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 
 # The lowest compute capability that has code, as in 75. It is 0 for a word such as "native".

@@ -1,11 +1,21 @@
 # From the root of the checkout:  docker build -f deploy/Dockerfile -t gpu-sum:0.1.0 .
 # The image needs no CUDA libraries, only the driver that the container runtime brings in.
-# CUDA 13 needs driver 580 and a Turing GPU, or later; for older ones use a CUDA 12 BUILD_IMAGE.
+# CUDA 13 needs driver 580 and a Turing GPU, or later; for older ones use a CUDA 12 CUDA_IMAGE, and
+# see "CUDA versions" in docs/operations.md for CUDAHOSTCXX and CUDAFLAGS.
 # RUN_IMAGE must have a C library at least as new as BUILD_IMAGE's.
-ARG BUILD_IMAGE=docker.io/nvidia/cuda:13.0.0-devel-ubuntu24.04
-ARG RUN_IMAGE=docker.io/library/ubuntu:24.04
+ARG CUDA_IMAGE=docker.io/nvidia/cuda:13.0.0-devel-ubuntu24.04
+ARG BUILD_IMAGE=docker.io/library/gcc:16-trixie
+ARG RUN_IMAGE=docker.io/library/debian:trixie-slim
+
+FROM ${CUDA_IMAGE} AS cuda
 
 FROM ${BUILD_IMAGE} AS build
+COPY --from=cuda /usr/local/cuda/ /usr/local/cuda/
+RUN apt-get update && apt-get install -y --no-install-recommends pipx \
+    && pipx install --global 'cmake>=4.4'
+# CUDA 13.0 does not work with GCC 16, so nvcc gets Debian's own compiler.
+ARG CUDAHOSTCXX=g++-14
+ARG CUDAFLAGS
 WORKDIR /src
 COPY . .
 RUN scripts/package && mkdir /out && tar -xf build/packages/*.tar.gz -C /out --strip-components=1

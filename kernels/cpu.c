@@ -1,7 +1,5 @@
 #include "kernels/cpu.h"
 
-#include <pthread.h>
-
 #include "common/util.h"
 #include "kernels/cpu_isa.h"
 
@@ -13,34 +11,18 @@ const struct cpu_isa cpu_isas[] = {
 #endif
 };
 
-#ifdef CPU_X86
-#include <cpuid.h>
-
-static size_t usable;
-
 /* Asks for what CMakeLists.txt lets the compiler use. */
-static void count_usable(void)
+size_t cpu_isa_count(void)
 {
-    unsigned eax, ebx, ecx, edx;
-    bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-    bool avx2 = f16c && __builtin_cpu_supports("avx2");
+#ifdef CPU_X86
+    bool avx2 = __builtin_cpu_supports("f16c") && __builtin_cpu_supports("avx2");
     bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") &&
                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-    usable = 1 + avx2 + avx512;
-}
-
-size_t cpu_isa_count(void)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT; /* CPUID takes microseconds in a guest */
-    pthread_once(&once, count_usable);
-    return usable;
-}
+    return 1 + avx2 + avx512;
 #else
-size_t cpu_isa_count(void)
-{
     return 1;
-}
 #endif
+}
 
 static const struct cpu_isa *widest(void)
 {

@@ -134,6 +134,7 @@ static gpusum_status check_array(const struct wire_request *request, unsigned in
     if (*framed && place.offset)
         return FAIL(err, GPUSUM_INVALID, "place %u has an offset but no token", index);
     size_t limit = *framed ? WIRE_MAX_FRAME : WIRE_MAX_SHARED;
+    /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): sum_check has refused the type 0. */
     if (request->count > limit / type_size(type))
         return FAIL(err, GPUSUM_LIMIT,
                     "a count of %" PRIu64 " %s elements is over the limit of %zu MiB an array; "

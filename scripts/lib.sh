@@ -8,7 +8,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # shellcheck disable=SC2034 # some are used only by the scripts that source this
 {
     for_python=(ca-certificates python3-venv)
-    to_build=(build-essential cmake pkg-config libconfig-dev libjansson-dev libmicrohttpd-dev
+    to_build=(build-essential pkg-config libconfig-dev libjansson-dev libmicrohttpd-dev
         libsystemd-dev libzmq3-dev zlib1g-dev)
     for_python_package=(python3-dev)
     to_test=(libcmocka-dev "${for_python_package[@]}")
@@ -59,7 +59,9 @@ need() {
     apt_get install --no-install-recommends "${missing[@]}"
 }
 
+# GCC 16 and CMake 4.4 are left to the user, since Debian's and Ubuntu's own may be older.
 need_to_build() {
+    command -v cmake >/dev/null || die "building needs CMake 4.4 or later, and there is no cmake"
     need "${to_build[@]}" "$@"
 }
 

@@ -36,8 +36,10 @@ static void check_sum(const struct wire_request *request, const struct wire_fram
         size_t bytes;
         REQUIRE(!ckd_mul(&bytes, request->count, type_size(sum_type_of(spec, i))));
         REQUIRE(bytes <= (shared ? WIRE_MAX_SHARED : WIRE_MAX_FRAME));
-        if (operand && !shared)
-            REQUIRE(frame < end && frame++->size == bytes);
+        if (operand && !shared) {
+            REQUIRE(frame < end && frame->size == bytes);
+            frame++;
+        }
     }
     REQUIRE(frame == end);
 }

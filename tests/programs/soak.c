@@ -55,8 +55,9 @@ static uint64_t encode(gpusum_type type, unsigned value)
     unsigned exponent_bits = type == GPUSUM_F16 ? 5 : type == GPUSUM_F64 ? 11 : 8;
     unsigned fraction_bits = 8 * type_size(type) - 1 - exponent_bits;
     unsigned power = 31 - __builtin_clz(value), bias = (1U << (exponent_bits - 1)) - 1;
-    return (uint64_t)(bias + power) << fraction_bits | (uint64_t)(value - (1U << power))
-                                                           << (fraction_bits - power);
+    uint64_t fraction = value - (1U << power);
+    /* NOLINTNEXTLINE(clang-analyzer-core.BitwiseShift): the values are small enough to be exact. */
+    return (uint64_t)(bias + power) << fraction_bits | fraction << (fraction_bits - power);
 }
 
 static size_t below(struct runner *runner, size_t bound)

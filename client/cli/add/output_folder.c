@@ -34,6 +34,7 @@ static gpusum_status check_replaceable(struct output_folder *folder, DIR *listin
                                        gpusum_error *err)
 {
     struct stat found;
+    /* NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): glibc's dirfd cannot fail. */
     if (fstat(dirfd(listing), &found) != 0 || !realpath(folder->path, folder->target))
         return output_cannot_write(folder->path, err);
     if (!is_empty(listing))

@@ -103,8 +103,9 @@ static bool take_shape(struct cursor *in, struct fields *fields)
     if (!take(in, "("))
         return false;
     while (!take(in, ")")) {
-        if (fields->rank == GPUSUM_MAX_RANK || !take_number(in, &fields->shape[fields->rank++]))
+        if (fields->rank == GPUSUM_MAX_RANK || !take_number(in, &fields->shape[fields->rank]))
             return false;
+        fields->rank++;
         if (!take(in, ","))
             return take(in, ")");
     }

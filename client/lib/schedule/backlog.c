@@ -41,6 +41,7 @@ void backlog_note_shared_memory(struct backlog *backlog)
 static size_t load_of(const struct job *job, struct framing framing, size_t count)
 {
     size_t all = job_element_bytes(job);
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a pack has at least one job. */
     return wire_overhead(job->spec.operands) + count * framing.bytes +
            count * (all - framing.bytes) / SHARED_DISCOUNT;
 }
