@@ -12,7 +12,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
         libsystemd-dev libzmq3-dev zlib1g-dev)
     for_python_package=(python3-dev)
     to_test=(libcmocka-dev "${for_python_package[@]}")
-    to_fuzz=(clang-22 libclang-rt-22-dev)
+    to_fuzz=(clang-22 libclang-rt-22-dev llvm-22) # the last names the functions in a report
     to_lint=(clang-format-22 clang-tidy-22 git shellcheck)
     to_package=(file patchelf)
     to_check_packages=(lintian man-db systemd)

@@ -289,5 +289,6 @@ int main(int argc, char **argv)
     else
         take_signals(argv[2]);
     gpusum_close(client);
+    signal(SIGALRM, SIG_IGN); /* it would interrupt LeakSanitizer's check at the exit */
     return 0;
 }
