@@ -42,13 +42,12 @@ set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 set(CPACK_DEBIAN_WORKER_PACKAGE_DEPENDS "adduser")
 set(CPACK_DEBIAN_WORKER_DESCRIPTION
     "The worker, gpu-sumd, with its systemd unit. To use a GPU it needs NVIDIA's\ndriver, but not the CUDA Toolkit.")
 file(GLOB CPACK_DEBIAN_WORKER_PACKAGE_CONTROL_EXTRA debian/conffiles debian/post* debian/pre*)
-# Not for the client, where it would make the trigger for ldconfig executable.
-set(CPACK_DEBIAN_WORKER_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 
 set(CPACK_DEBIAN_CLIENT_DESCRIPTION
     "The gpu-sum command, and the library libgpusum with its headers. They send\narrays to a worker, and need no CUDA.")
