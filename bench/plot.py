@@ -53,11 +53,12 @@ def read_trace(path: Path) -> list[Span]:
 
 
 def draw_trace(axes: Axes, spans: list[Span], window: float) -> None:
-    """Draws the `window` milliseconds that are fullest of long copies: the steady state."""
-    copies = [span for span in spans if span.phase == "H2D"]
-    starts = [span.start for span in copies]
+    """Draws the `window` milliseconds that are fullest of long copies: the steady state. Small
+    sums need no copies, and then every span counts."""
+    counted = [span for span in spans if span.phase == "H2D"] or spans
+    starts = [span.start for span in counted]
     _, origin = max(
-        (sum(span.length**2 for span in copies[i : bisect(starts, start + window)]), start)
+        (sum(span.length**2 for span in counted[i : bisect(starts, start + window)]), start)
         for i, start in enumerate(starts)
     )
     shown = [span for span in spans if -span.length < span.start - origin < window]

@@ -90,11 +90,12 @@ def test_a_section_gives_markdown_and_json(tmp_path):
         assert shown == pytest.approx([ours["value"], theirs["value"]], rel=0.01)
 
 
-def test_a_trace_is_drawn(tmp_path, start_worker):
+@pytest.mark.parametrize("size", ["4KiB", "4MiB"])  # a small pair needs no copy to the GPU
+def test_a_trace_is_drawn(tmp_path, start_worker, size):
     pytest.importorskip("matplotlib")
     trace, picture = tmp_path / "trace.json", tmp_path / "trace.png"
     worker = start_worker("standin", args=["--trace", trace])
-    args = ["--endpoint", worker.tcp, "--size", "4MiB", "--seconds", 0.001]
+    args = ["--endpoint", worker.tcp, "--size", size, "--seconds", 0.001]
     assert run("gpu-sum", "bench", *args).returncode == 0
     worker.stop()
     done = script("plot.py", "traces", trace, trace, "-o", picture)
